@@ -1,0 +1,38 @@
+"""Keeps TensorFlow's and the converters' chatter off the user's screen."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def native_messages_hidden() -> Iterator[None]:
+    """Some notes come from C++ and obey no log level. To see them, set TF_CPP_MIN_LOG_LEVEL=0."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
+        yield
+        return
+    sys.stderr.flush()
+    original, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(original, 2)
+        os.close(original)
+        os.close(sink)
+
+
+def start_tensorflow() -> None:
+    if "tensorflow" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with native_messages_hidden():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)

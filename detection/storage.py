@@ -1,0 +1,105 @@
+"""Writes that either finish or leave the old content in place."""
+
+import errno
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detection.errors import InputError
+
+_DRAFT_PREFIX = ".draft-"
+
+
+@contextmanager
+def explained_write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space" if full else "Choose a place that you can write to"
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise InputError(f"Cannot write {path}: {reason}. {remedy}; what was saved before is intact.") from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a draft path of the same name; the file or folder written there becomes `path` if the block succeeds."""
+    with explained_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drafts = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=path.parent))
+        try:
+            draft = drafts / path.name
+            yield draft
+            for written in draft.rglob("*") if draft.is_dir() else [draft]:
+                _flush(written)
+            _publish(draft, path)
+            _flush(path.parent)
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
+
+
+def _publish(draft: Path, path: Path) -> None:
+    if not (draft.is_dir() and path.is_dir()):
+        draft.replace(path)
+        return
+    # A rename cannot replace a folder that holds files, so the old one steps aside first.
+    old = path.rename(draft.with_name(f"{draft.name}.old"))
+    try:
+        draft.rename(path)
+    except BaseException:
+        old.rename(path)
+        raise
+
+
+def _flush(path: Path) -> None:
+    """Without this a power cut can keep the rename and lose the content."""
+    if path.is_dir() and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear what a killed process left half written. Call it only while holding the folder's lock."""
+    for drafts in list(folder.rglob(f"{_DRAFT_PREFIX}*")):
+        shutil.rmtree(drafts, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(content, indent=indent) + "\n")
+
+
+def write_tree(path: Path, tree: dict[str, Any]) -> None:
+    """Store nested dicts and lists of plain values and arrays as one .npz file, without pickle."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: np.ndarray | np.generic) -> dict[str, str]:
+        name = f"array_{len(arrays)}"
+        arrays[name] = value
+        return {"$array": name}
+
+    outline = json.dumps(tree, default=set_aside).encode()
+    with atomic(path) as draft:
+        np.savez(draft, outline=np.frombuffer(outline, np.uint8), **arrays)
+
+
+def read_tree(path: Path) -> dict[str, Any]:
+    """The reverse of `write_tree`. The archive's checksums make any damage raise."""
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        outline = archive["outline"].tobytes()
+        return json.loads(outline, object_hook=lambda node: archive[node["$array"]] if "$array" in node else node)
