@@ -1,0 +1,29 @@
+"""Runs any predict function over batches, and keeps the detections by image."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from eval.tiles import Tile, merge_tiles
+from eval.types import Batch, DetectionModel, Detections, ImageId, ImageResult, Results, Truth
+
+
+def unpack(outputs: Any) -> list[Detections]:
+    """A model's padded outputs, by name or by position, as the detections of each image."""
+    parts = [outputs[name] for name in ("boxes", "scores", "labels")] if isinstance(outputs, Mapping) else outputs[:3]
+    images = [Detections.of(*image) for image in zip(*map(np.asarray, parts), strict=True)]
+    return [found[(found.labels >= 0) & np.isfinite(found.scores + found.boxes.sum(axis=1))] for found in images]
+
+
+def collect(model: DetectionModel, batches: Iterable[Batch]) -> Results:
+    """Only boxes are kept, so memory does not grow with the images. Several views of one image are merged."""
+    truths: dict[ImageId, Truth] = {}
+    tiles: dict[ImageId, list[Tile]] = defaultdict(list)
+    for images, views in batches:
+        for view, found in zip(views, unpack(model(images)), strict=True):
+            truths[view.image_id] = view.truth
+            placed = Detections(view.to_original(found.boxes), found.scores, found.labels)
+            tiles[view.image_id].append(Tile(view.window, placed))
+    return {key: ImageResult(truth, merge_tiles(tiles[key])) for key, truth in truths.items()}

@@ -1,0 +1,77 @@
+"""Joins the detections from overlapping tiles of one image, so that an object on a seam is found once and whole."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eval.geometry import iou
+from eval.types import Detections
+
+_EDGE_MARGIN = 0.01  # of the tile's side: a box that ends this near a seam may go on behind it
+_SAME_OBJECT_IOU = 0.5
+_TRUSTED_SCORE_SHARE = 0.3  # a much weaker detection may be absorbed, but must not reshape a strong one
+_OUTWARD = np.array([-1, -1, 1, 1])
+
+
+class Tile(NamedTuple):
+    window: tuple[int, int, int, int]
+    detections: Detections  # in the whole image's pixels
+
+
+def merge_tiles(tiles: Sequence[Tile]) -> Detections:
+    if len(tiles) == 1:
+        return tiles[0].detections
+    windows = np.array([tile.window for tile in tiles], np.float64)
+    owners = np.repeat(np.arange(len(tiles)), [len(tile.detections) for tile in tiles])
+    found = Detections(
+        np.concatenate([tile.detections.boxes for tile in tiles]),
+        np.concatenate([tile.detections.scores for tile in tiles]),
+        np.concatenate([tile.detections.labels for tile in tiles]),
+    )
+    interiors = _interiors(windows)
+    cut = ~_inside(found.boxes, interiors[owners])
+    # A fragment that fits well inside a neighbour is left to that neighbour, which sees more of the object.
+    keep = np.ones(len(found), bool)
+    for interior in interiors:
+        keep[cut] &= ~_inside(found.boxes[cut], interior)
+    order = np.flatnonzero(keep)[np.argsort(-found.scores[keep], kind="stable")]
+    return _absorb_doubles(found[order], owners[order], cut[order], windows)
+
+
+def _interiors(windows: np.ndarray) -> np.ndarray:
+    """[tiles, 4]: each window less a margin at its seams. The image's own border is no seam."""
+    border = np.concatenate([windows[:, :2].min(axis=0), windows[:, 2:].max(axis=0)])
+    margins = np.tile(np.maximum(2, _EDGE_MARGIN * (windows[:, 2:] - windows[:, :2])), 2)
+    return np.where(windows == border, windows, windows - _OUTWARD * margins)
+
+
+def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    return (boxes * _OUTWARD <= regions * _OUTWARD).all(axis=-1)
+
+
+def _absorb_doubles(found: Detections, owners: np.ndarray, cut: np.ndarray, windows: np.ndarray) -> Detections:
+    """Greedy, from the highest score down. Two detections are compared only where both tiles could see."""
+    boxes, alive = found.boxes.copy(), np.ones(len(found), bool)
+    members = [np.flatnonzero(owners == tile) for tile in range(len(windows))]
+    for index in range(len(found)):
+        if not alive[index]:
+            continue
+        seen, visited = windows[owners[index]].copy(), {owners[index]}
+        # A cut box grows as it joins its other parts, and may then reach further tiles.
+        while reached := set(np.flatnonzero(iou(boxes[index, None], windows)[0] > 0)) - visited:
+            tile = min(reached)
+            visited.add(tile)
+            others = members[tile]
+            others = others[(others > index) & alive[others] & (found.labels[others] == found.labels[index])]
+            low, high = np.maximum(seen[:2], windows[tile, :2]), np.minimum(seen[2:], windows[tile, 2:])
+            own, theirs = (np.clip(part, np.tile(low, 2), np.tile(high, 2)) for part in (boxes[[index]], boxes[others]))
+            doubles = others[iou(own, theirs)[0] > _SAME_OBJECT_IOU]
+            alive[doubles] = False
+            if cut[index] and len(doubles) and found.scores[doubles[0]] >= _TRUSTED_SCORE_SHARE * found.scores[index]:
+                boxes[index], seen = _union(boxes[index], boxes[doubles[0]]), _union(seen, windows[tile])
+    return Detections(boxes, found.scores, found.labels)[alive]
+
+
+def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.maximum(first * _OUTWARD, second * _OUTWARD) * _OUTWARD
