@@ -1,0 +1,68 @@
+"""What a model knows about itself. Every snapshot and export carries it, so that no later command needs a flag."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from detection.boxes import Size
+from detection.config import DEFAULT_MAX_DETECTIONS
+from detection.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class ImageKey(NamedTuple):
+    name: str
+    digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportFacts:
+    """How an exported graph was built."""
+
+    format: str
+    nms: bool = True
+    score_threshold: float  # the graph's own floor
+    nms_threshold: float
+    class_agnostic: bool = False
+    input_size: Size | None = None  # where it is fixed
+    quantize: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """A field that is added later needs a default, so that older files still open."""
+
+    format_version: int = FORMAT_VERSION
+    class_names: tuple[str, ...]
+    color_order: str = "RGB"
+    image_size: Size
+    tile: Size | None = None
+    max_detections: int = DEFAULT_MAX_DETECTIONS
+    suggested_threshold: float | None = None
+    protocol: str = "coco"
+    epoch: int | None = None  # from 1
+    mean_ap: float | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    held_out: tuple[ImageKey, ...] = ()
+    trained_on: tuple[str, ...] = ()  # digests, those of the models that it was fine-tuned from included
+    export: ExportFacts | None = None
+
+    def to_json(self) -> str:
+        # Through Python's encoder, which can write the odd bytes that a file's name may hold.
+        return json.dumps(msgspec.to_builtins(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes, source: object = "This model") -> "Card":
+        try:
+            content = json.loads(text)
+            if content["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{source} has format {content['format_version']}, but this Boxwright reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Boxwright."
+                )
+            return msgspec.convert(content, cls)
+        except (json.JSONDecodeError, UnicodeError, msgspec.ValidationError, KeyError, TypeError) as error:
+            raise InputError(f"{source} has a damaged description ({error}). Use another copy.") from error

@@ -1,0 +1,103 @@
+"""Every option of a run, declared once. Flags, the YAML file and the Python call all fill this object."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from backbones import NAMES
+from eval.coco_metric import ENGINES
+from eval.scoring import PROTOCOLS
+
+FORMATS = ("voc", "coco", "yolo", "csv")
+NECKS = ("fpn", "pan", "bifpn", "simple")
+DEFAULT_VAL_FRACTION = 0.2
+DEFAULT_MAX_DETECTIONS = 100
+
+_DATA, _MODEL, _RECIPE, _SCORING, _FILES, _MACHINE, _WATCHING = (
+    *("data", "model", "training", "evaluation and stopping"),
+    *("snapshots", "hardware", "watching"),
+)
+
+
+def _option(group: str, default: Any, help: str, **rules: Any) -> Any:
+    """`rules` may hold `choices`, the bounds `least`, `above`, `below` and `most`, and a `metavar`."""
+    return field(default=default, metadata={"group": group, "help": help, **rules})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """None stands for a default that depends on the data; `detection.training.defaults` fills those in."""
+
+    format: str = _option(_DATA, "", "the dataset's format", choices=FORMATS)
+    data: str | None = _option(_DATA, None, "the dataset's folder or annotation file (default: a built-in sample)")
+    images: str | None = _option(_DATA, None, "the folder of images, where it is not inside DATA", metavar="DIR")
+    train_split: str | None = _option(_DATA, None, "the split to train on; join several with +, or say all")
+    val_split: str | None = _option(_DATA, None, "the split to validate on")
+    val_data: str | None = _option(_DATA, None, "another dataset to validate on", metavar="DATA")
+    val_fraction: float = _option(
+        _DATA, DEFAULT_VAL_FRACTION, "the share held out where there is no validation split", least=0, below=1
+    )
+    group_by: str | None = _option(
+        _DATA, None, "images whose names give the same match are held out together", metavar="REGEX"
+    )
+    classes: tuple[str, ...] | None = _option(_DATA, None, "the classes to use, in order; vehicle=car+bus merges")
+    skip_bad_files: bool = _option(_DATA, False, "go on without the images that have errors")
+
+    backbone: str = _option(_MODEL, "resnet50", "the feature extractor", choices=NAMES)
+    weights: str = _option(_MODEL, "auto", "auto, imagenet, coco, none, a backbone's file, or a snapshot to fine-tune")
+    freeze_backbone: bool = _option(_MODEL, False, "train only the neck and the head")
+    fpn: str = _option(_MODEL, "pan", "how the pyramid's levels are fused", choices=NECKS)
+    n_stage: int | None = _option(_MODEL, None, "pyramid levels (default: up to stride 32)", choices=(3, 4, 5))
+    min_stride: int = _option(_MODEL, 8, "the finest level's stride; 4 suits small objects", choices=(4, 8))
+    width: int = _option(_MODEL, 64, "channels in the neck and the head", least=8, most=1024)
+    image_size: str | None = _option(_MODEL, None, "the long side, or WxH (default: the data's, at most 512)")
+    tile: str | None = _option(_MODEL, None, "train on full-resolution crops of this size", metavar="SIZE", bare="auto")
+
+    epochs: int | None = _option(_RECIPE, None, "passes over the data (default: 12 to 50, by its size)", least=1)
+    time_limit: float | None = _option(_RECIPE, None, "fit the schedule to this time", above=0, metavar="MINUTES")
+    batch_size: int = _option(_RECIPE, 4, "images in a step, over all devices", least=1)
+    accumulate: int = _option(_RECIPE, 1, "average the gradients of this many steps", least=1)
+    steps_per_epoch: int | None = _option(_RECIPE, None, "steps in an epoch (default: one pass)", least=1)
+    initial_epoch: int = _option(_RECIPE, 0, "start this many epochs into the schedule", least=0)
+    lr: float | None = _option(_RECIPE, None, "the peak learning rate (default: by the batch size)", above=0)
+    schedule: str = _option(_RECIPE, "cosine", "step is 1e-5, and 1e-6 from epoch 40", choices=("cosine", "step"))
+    flip: str = _option(_RECIPE, "h", "the mirrorings that leave the labels true", choices=("none", "h", "v", "hv"))
+    rot90: bool = _option(_RECIPE, False, "also turn images by quarters")
+    seed: int = _option(_RECIPE, 0, "decides the first weights, the order and the augmentation", least=0, below=2**32)
+
+    evaluation: bool = _option(_SCORING, True, "score the validation images")
+    protocol: str | None = _option(_SCORING, None, "what mAP means (default: voc for VOC, or coco)", choices=PROTOCOLS)
+    iou_threshold: float = _option(_SCORING, 0.5, "the overlap that counts as a hit under voc", above=0, most=1)
+    coco_engine: str = _option(_SCORING, "hotcoco", "both give the same figures", choices=ENGINES)
+    max_detections: int | None = _option(_SCORING, None, "in an image (default: 100, more if it is fuller)", least=1)
+    eval_every: int = _option(_SCORING, 1, "evaluate every N-th epoch, and the last", least=1)
+    validation_steps: int | None = _option(_SCORING, None, "validate on a fixed subset of N batches", least=1)
+    val_loss: bool = _option(_SCORING, False, "also log the loss on the validation images")
+    monitor: str | None = _option(_SCORING, None, "the logged key that picks the best epoch (default: mAP, else loss)")
+    monitor_mode: str | None = _option(_SCORING, None, "default: min for a loss, else max", choices=("min", "max"))
+    patience: int = _option(_SCORING, 5, "stop after this many evaluations without a gain", least=0)
+    min_delta: float = _option(_SCORING, 0.0, "the smallest gain that resets the patience", least=0)
+
+    snapshot_path: str | None = _option(_FILES, None, "the run's folder (default: new, in snapshots/)", metavar="DIR")
+    resume: bool = _option(_FILES, False, "continue the run in that folder, or the newest on this data, or start one")
+    snapshots: bool = _option(_FILES, True, "write snapshots, and the state that --resume reads")
+    snapshot_format: str = _option(_FILES, "keras", "h5 holds no optimizer", choices=("keras", "h5"))
+    keep: int = _option(_FILES, 3, "the most snapshots kept; the best always is", least=1)
+    snapshot_every: int | None = _option(_FILES, None, "also write a snapshot every N epochs", least=1)
+    checkpoint_steps: int | None = _option(_FILES, None, "also save the state every N steps", least=1)
+
+    devices: str = _option(_MACHINE, "all", "all, cpu, or GPU numbers such as 0,1")
+    precision: str = _option(
+        _MACHINE, "float32", "of the network's arithmetic", choices=("float32", "mixed_float16", "mixed_bfloat16")
+    )
+    xla: bool | None = _option(_MACHINE, None, "compile the training step with XLA (default: on a single GPU)")
+    steps_per_execution: int = _option(_MACHINE, 1, "steps in one call to the device", least=1)
+    workers: int | None = _option(_MACHINE, None, "threads that prepare batches (default: the cores less one)", least=0)
+
+    verbose: int = _option(_WATCHING, 1, "0: warnings only; 2: a table by class every epoch", choices=(0, 1, 2))
+    log_every: int = _option(_WATCHING, 50, "steps between progress lines where there is no terminal", least=1)
+    pictures_every: int = _option(_WATCHING, 5, "epochs between pictures of validation images; 0: none", least=0)
+    tensorboard: bool = _option(_WATCHING, False, "log to TensorBoard, in the run's folder")
+    wandb: str | None = _option(_WATCHING, None, "log to Weights & Biases", metavar="PROJECT", bare="boxwright")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"classes": self.classes and list(self.classes)}

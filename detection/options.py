@@ -1,0 +1,128 @@
+"""Turns what a user wrote, in flags, a YAML file or a call, into a checked `Config`."""
+
+import operator
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import yaml
+
+from detection.boxes import Size
+from detection.config import FORMATS, Config
+from detection.errors import InputError, suggest
+
+OPTIONS = {option.name: option for option in fields(Config)}
+MIN_SIDE, MAX_SIDE = 32, 8192
+_BOUNDS = {
+    "least": (operator.ge, "at least"),
+    "above": (operator.gt, "above"),
+    "below": (operator.lt, "below"),
+    "most": (operator.le, "at most"),
+}
+_EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "tuple": "a list of names"}
+
+
+def flag(name: str) -> str:
+    return name.upper() if name in ("format", "data") else "--" + name.replace("_", "-")
+
+
+def gather(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
+    """The options that the user chose, checked one by one. Those given directly override the file's."""
+    chosen = {}
+    if file is not None:
+        written = _read_file(Path(file))
+        try:
+            chosen = gather(written)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from error
+    for written_name, value in options.items():
+        name = str(written_name).replace("-", "_")
+        if name not in OPTIONS:
+            raise InputError(f"There is no option {written_name!r}.{suggest(name, OPTIONS) or ' See --help.'}")
+        if value is not None:
+            chosen[name] = checked(name, value)
+    return chosen
+
+
+def make_config(options: Mapping[str, Any]) -> Config:
+    config = Config(**gather(options))
+    if not config.format:
+        raise InputError(f"FORMAT is missing. Give one of: {', '.join(FORMATS)}.")
+    return config
+
+
+def checked(name: str, value: Any) -> Any:
+    option = OPTIONS[name]
+    plain = _plain(name, value)
+    try:
+        if isinstance(plain, bool) and "bool" not in str(option.type):
+            raise msgspec.ValidationError
+        converted = msgspec.convert(plain, option.type, strict=False)
+    except msgspec.ValidationError as error:
+        expected = next((words for kind, words in _EXPECTED.items() if kind in str(option.type)), "text")
+        raise InputError(f"{flag(name)} must be {expected}, not {value!r}.") from error
+    if converted is None:
+        return option.default
+    if (choices := option.metadata.get("choices")) and converted not in choices:
+        listed = [str(choice) for choice in choices]
+        raise InputError(f"{flag(name)} is one of {', '.join(listed)}, not {value!r}.{suggest(str(value), listed)}")
+    if isinstance(converted, float) and not np.isfinite(converted):
+        raise InputError(f"{flag(name)} must be a finite number, not {value!r}.")
+    for rule, (holds, words) in _BOUNDS.items():
+        if rule in option.metadata and not holds(converted, option.metadata[rule]):
+            raise InputError(f"{flag(name)} must be {words} {option.metadata[rule]}, not {value!r}.")
+    if name in ("image_size", "tile") and converted != option.metadata.get("bare"):
+        parse_size(converted, flag(name))
+    return converted
+
+
+def parse_size(written: str | int, option: str) -> int | Size:
+    """One side, or a width and a height."""
+    match = re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", str(written).strip().lower())
+    sides = [int(side) for side in match.groups() if side] if match else []
+    if not sides or not all(MIN_SIDE <= side <= MAX_SIDE for side in sides):
+        raise InputError(f"{option} is a side or WxH in pixels, from {MIN_SIDE} to {MAX_SIDE}, not {written!r}.")
+    return sides[0] if len(sides) == 1 else Size(*sides)
+
+
+def exact_size(written: str | int, option: str) -> Size:
+    """As `parse_size`, where one side means a square."""
+    size = parse_size(written, option)
+    return size if isinstance(size, Size) else Size(size, size)
+
+
+def _plain(name: str, value: Any) -> Any:
+    """The spellings that come naturally in Python or YAML, in the one form that the config stores."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bool):
+        bare = OPTIONS[name].metadata.get("bare")
+        return value if bare is None else (bare if value else None)
+    if name == "classes" and isinstance(value, str | list | tuple):
+        parts = [value] if isinstance(value, str) else [str(part) for part in value]
+        return parts[0].split(",") if len(parts) == 1 else parts
+    if isinstance(value, list | tuple) and name in ("image_size", "tile", "devices"):
+        return ("," if name == "devices" else "x").join(map(str, value))
+    if isinstance(value, int) and OPTIONS[name].type in (str, str | None):
+        return str(value)
+    if isinstance(value, str) and "float" in str(OPTIONS[name].type):
+        return re.sub(r"^\.(?=\d)", "0.", value)
+    return value
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        written = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"--config: cannot read {path}: {error.strerror}. Check the path.") from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"--config: {path} is not valid YAML. Mend it: {' '.join(str(error).split())}") from error
+    if not isinstance(written, dict | None):
+        raise InputError(f"--config: {path} must hold lines such as `epochs: 12`.")
+    return written or {}
