@@ -1,0 +1,227 @@
+"""COCO: a JSON file for each split, in the official layout, in Roboflow's, or on its own."""
+
+import gc
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detection.boxes import Size
+from detection.data.dataset import Record
+from detection.data.files import Files, stem_of
+from detection.data.formats.json_files import identifier, number, read_json
+from detection.data.formats.reading import Reading, stated_size
+from detection.data.problems import BadFileError
+from detection.data.text import MAX_COORDINATE, clean, marked_encoding, parse_flag
+from eval.types import Truth
+
+PLACE = "annotation"
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
+_COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:')
+_NUMERIC = frozenset([int, float])
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Any = None
+    file_name: Any = None
+    coco_url: Any = None
+    width: Any = None
+    height: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Any = None
+    category_id: Any = None
+    bbox: Any = None
+    area: Any = None
+    iscrowd: Any = 0
+    difficult: Any = 0
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")  # parsed only where the box is missing
+
+
+class _Category(msgspec.Struct):
+    id: Any
+    name: str | int
+    supercategory: Any = None
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Annotation] | msgspec.UnsetType | None = msgspec.UNSET
+
+
+def recognizes(files: Files) -> bool:
+    return any(map(_looks_like_coco, files.with_suffix(".json")[:20]))
+
+
+def _looks_like_coco(path: str) -> bool:
+    with suppress(OSError), Path(path).open("rb") as file:
+        start = file.read(65536)
+        return bool(_COCO_KEY.search(start.decode(marked_encoding(start) or "utf-8", "ignore")))
+    return False
+
+
+def read(reading: Reading) -> None:
+    reading.classes_are_declared = True
+    sources = reading.annotation_files(".json")
+    if not reading.chosen_file:
+        sources = [path for path in sources if _is_annotation_file(reading, path)]
+    splits = [reading.split_of_file(source) for source in sources]
+    # The training file goes first, so that it sets the order of the classes.
+    for source, split in sorted(zip(sources, splits, strict=True), key=lambda pair: pair[1] != "train"):
+        try:
+            with _collector_paused():
+                records = _read_file(reading, source, split)
+        except BadFileError as error:
+            reading.report("error", "unreadable annotation file", source, str(error), split)
+            if split:
+                reading.splits.setdefault(split, [])
+            continue
+        own_name = stem_of(source).removeprefix("instances_")
+        if len(sources) > 1 and (split is None or splits.count(split) > 1) and own_name != split:
+            reading.splits[own_name] += records  # such as train2014 beside train2017
+    if not reading.chosen_file:
+        reading.report_unlabelled_images()
+
+
+def _is_annotation_file(reading: Reading, path: str) -> bool:
+    """A damaged file must be reported, so its name can speak for it where its content does not."""
+    name = posixpath.basename(path).lower()
+    named_like_one = "annotations" in name or "instances" in name or reading.split_of_file(name) is not None
+    if name.startswith(_OTHER_TASKS) or re.search("result|detections|predictions", name):
+        return False
+    return named_like_one or _looks_like_coco(path)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A million new lists make the garbage collector take longer than the parser."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _read_file(reading: Reading, source: str, split: str | None) -> list[Record]:
+    content = read_json(source, _File)
+    if content.annotations is msgspec.UNSET and split != "test":
+        raise BadFileError('has no "annotations" list. Add it; an empty one marks every image as background.')
+    annotations = content.annotations or []
+    labels = _read_categories(reading, source, content.categories, annotations)
+    records = _read_images(reading, source, content.images, split)
+    positions = {record.id: position for position, record in enumerate(records)}
+    rows = []
+    for place, annotation in enumerate(annotations, 1):
+        position = positions.get(identifier(annotation.image_id))
+        try:
+            if position is None:
+                raise BadFileError(f"its image_id {annotation.image_id!r} is not among the images. Add it there.")
+            rows.append((position, place, *_row(annotation, labels)))
+        except BadFileError as error:
+            about = split if position is None else records[position]
+            reading.report("error", "unusable box", source, f"annotation {place}: {error}", about)
+    _distribute(np.array(rows, np.float64).reshape(-1, 10), records)
+    return records
+
+
+def _read_categories(
+    reading: Reading, source: str, categories: list[_Category], annotations: list[_Annotation]
+) -> dict[int | str, int]:
+    names: dict[int | str, str] = {}
+    for category in categories:
+        name = clean(str(category.name))
+        if not name or names.setdefault(identifier(category.id), name) != name:
+            raise BadFileError(f"gives category id {category.id!r} no name, or two. Give each id one name.")
+    # Roboflow adds the project's name as a category 0 that is only the parent of the others.
+    is_parent = any(each.supercategory == names.get(0) != each.name for each in categories if each.supercategory)
+    if 0 in names and is_parent and not any(identifier(each.category_id) == 0 for each in annotations):
+        del names[0]
+    ordered = sorted(names, key=lambda key: (isinstance(key, str), key))
+    reading.category_ids[source] = {names[key]: key for key in reversed(ordered)}
+    return {key: reading.label(names[key]) for key in ordered}
+
+
+def _read_images(reading: Reading, source: str, images: list[_Image], split: str | None) -> list[Record]:
+    names: dict[int | str, tuple[str, _Image]] = {}
+    for position, image in enumerate(images, 1):
+        name = image.file_name or image.coco_url or (None if reading.need_images else f"{image.id}.jpg")
+        if image.id is None or not isinstance(name, str):
+            raise BadFileError(f"image {position} lacks an id or a file_name. Add them.")
+        earlier, _ = names.setdefault(identifier(image.id), (name, image))
+        if earlier != name:
+            raise BadFileError(f"gives the id {image.id!r} to both {earlier} and {name}. Give each image its own.")
+    records = []
+    for key, (name, image) in names.items():
+        if reading.find_images:
+            record = reading.add(source, [name], split, size=_size(image))
+        else:
+            record = reading.add_found(source, None, split, size=_size(image))
+        if record.path is None and not reading.need_images:
+            # Files without images at hand often repeat or invent their names.
+            record.name = f"{split or ''}/{key}/{name}".lstrip("/")
+        record.id = key
+        records.append(record)
+    return records
+
+
+def _size(image: _Image) -> Size | None:
+    with suppress(BadFileError):
+        return stated_size(*(v if type(v) is int else number(v, "size") for v in (image.width, image.height)))
+    return None
+
+
+def _row(annotation: _Annotation, labels: dict[int | str, int]) -> tuple[float, ...]:
+    """Label, x, y, width, height, area, crowd, difficult."""
+    label = labels.get(identifier(annotation.category_id))
+    if label is None:
+        raise BadFileError(f"its category_id {annotation.category_id!r} is not among the categories. Add it there.")
+    box, area, crowd = annotation.bbox, annotation.area, annotation.iscrowd
+    plain = type(box) is list and len(box) == 4 and _NUMERIC.issuperset(map(type, box))
+    if not (plain and min(box) >= -MAX_COORDINATE and max(box) <= MAX_COORDINATE):
+        box = _loose_box(annotation)
+    if type(area) is not float:
+        area = box[2] * box[3] if area in (None, "") else _loose_area(area)
+    if crowd not in (0, 1):
+        crowd = parse_flag(str(crowd), "iscrowd")
+    # `convert` writes a difficult box as a crowd with this mark, since COCO has no other way to ignore one.
+    difficult = bool(crowd and annotation.difficult == 1)
+    return label, *box, area, crowd and not difficult, difficult
+
+
+def _loose_area(area: Any) -> float:
+    return float(area) if type(area) is int and abs(area) < 2**63 else number(area, "area")
+
+
+def _loose_box(annotation: _Annotation) -> list[float]:
+    if isinstance(annotation.bbox, list) and len(annotation.bbox) == 4:
+        return [number(value, "a value of bbox") for value in annotation.bbox]
+    if annotation.bbox not in (None, []):
+        raise BadFileError(f"bbox is {str(annotation.bbox)[:60]}. Write four numbers: x, y, width, height.")
+    try:
+        polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]], strict=False)
+        points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in polygons])
+        low, high = points.min(axis=0), points.max(axis=0)
+    except ValueError as error:
+        raise BadFileError("it has neither a bbox nor a polygon. Add one, or remove it.") from error
+    return [number(value, "a value of its polygon") for value in (*low, *(high - low))]
+
+
+def _distribute(rows: np.ndarray, records: list[Record]) -> None:
+    """Give each record a slice of shared columns, which is far quicker and smaller than arrays of its own."""
+    rows = rows[np.argsort(rows[:, 0], kind="stable")]
+    corners = np.hstack([rows[:, 3:5], rows[:, 3:5] + rows[:, 5:7]])
+    truth = Truth.of(corners, rows[:, 2], area=rows[:, 7].copy(), iscrowd=rows[:, 8], difficult=rows[:, 9])
+    places = rows[:, 1].astype(np.int32)
+    bounds = np.searchsorted(rows[:, 0], np.arange(len(records) + 1)).tolist()
+    for record, (start, end) in zip(records, pairwise(bounds), strict=True):
+        record.truth, record.places = truth[start:end], places[start:end]

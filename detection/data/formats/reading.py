@@ -1,0 +1,101 @@
+"""What the readers share: a place to put records, class names and problems as they are found."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from detection.boxes import Size
+from detection.data.dataset import Record
+from detection.data.files import Files
+from detection.data.problems import BadFileError, Problem, Severity
+from detection.data.split_names import usual_split_name
+from detection.data.text import clean
+from eval.types import Truth
+
+
+class Box(NamedTuple):
+    corners: Sequence[float]
+    label: int
+    place: int
+    difficult: bool = False
+
+
+class Reading:
+    def __init__(self, files: Files, chosen_file: str | None, *, need_images: bool, find_images: bool) -> None:
+        self.files = files
+        self.chosen_file = chosen_file  # where DATA is a file, not a folder
+        self.need_images = need_images
+        self.find_images = need_images or find_images  # without them, a report has no pictures
+        self.labels: dict[str, int] = {}  # class name -> the number that records use so far
+        self.classes_are_declared = False  # if not, their order is only that of first sight
+        self.records: list[Record] = []
+        self.splits: dict[str, list[Record]] = defaultdict(list)
+        self.problems: list[Problem] = []
+        self.category_ids: dict[str, Mapping[str, int | str]] = {}
+
+    def annotation_files(self, *suffixes: str) -> list[str]:
+        return [self.chosen_file] if self.chosen_file else self.files.with_suffix(*suffixes)
+
+    def split_of_file(self, path: str) -> str | None:
+        """For a file that labels many images: the split that its name gives, or else its folder."""
+        return usual_split_name(Path(path).stem) or self.files.split_of(posixpath.dirname(path))
+
+    def label(self, name: str) -> int:
+        return self.labels.setdefault(clean(name), len(self.labels))
+
+    def report(self, severity: Severity, kind: str, file: str, message: str, about: Record | str | None = None) -> None:
+        """`about` is the record or the split that is affected."""
+        image, split = (about.name, None) if isinstance(about, Record) else (None, about)
+        self.problems.append(Problem(severity, kind, self.files.relative(file), message, image, split))
+
+    def add(self, source: str, image_names: Sequence[str], split: str | None, *, size: Size | None = None) -> Record:
+        """A record without boxes yet, for the first of these image names that can be found."""
+        path, failure = None, f"its image {image_names[0]!r} was not found. Restore it, or give its folder: --images."
+        try:
+            path = next(filter(None, (self.files.find_image(name, source, split) for name in image_names)), None)
+        except BadFileError as error:
+            failure = str(error)
+        record = self.add_found(source, path, split, fallback_name=image_names[0], size=size)
+        if path is None and self.need_images:
+            self.report("error", "missing image", source, failure, record)
+        return record
+
+    def add_found(
+        self, source: str, path: str | None, split: str | None, *, fallback_name: str = "", size: Size | None = None
+    ) -> Record:
+        name = path or posixpath.join(posixpath.dirname(source), fallback_name.replace("\\", "/"))
+        record = Record(
+            name=self.files.relative(name), path=path, source=source, truth=_NO_BOXES, places=_NO_PLACES, size=size
+        )
+        self.records.append(record)
+        if split:
+            self.splits[split].append(record)
+        return record
+
+    def report_unlabelled_images(self) -> None:
+        """Only in folders that hold labelled ones: elsewhere they are masks, previews or other data."""
+        labelled = {record.path for record in self.records if record.path}
+        folders = {posixpath.dirname(path) for path in labelled}
+        for path in self.files.images if self.need_images else ():
+            if path not in labelled and posixpath.dirname(path) in folders:
+                message = "is left out. To train on it as background, list it in the labels without a box."
+                self.report("warning", "image without labels", path, message)
+
+
+def set_boxes(record: Record, boxes: Iterable[Box]) -> None:
+    if columns := list(zip(*boxes, strict=True)):
+        corners, labels, places, difficult = columns
+        record.truth, record.places = Truth.of(corners, labels, difficult=difficult), np.array(places, np.int32)
+
+
+def stated_size(width: float | None, height: float | None) -> Size | None:
+    """Tools write 0 where they do not know."""
+    return Size(round(width), round(height)) if width and height and 1 <= width < 1e9 and 1 <= height < 1e9 else None
+
+
+_NO_BOXES = Truth.of([], [])
+_NO_PLACES = np.zeros(0, np.int32)

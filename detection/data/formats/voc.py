@@ -1,0 +1,158 @@
+"""Pascal VOC: an XML file for each image, with optional lists in ImageSets/Main."""
+
+import posixpath
+import re
+from collections import defaultdict
+from contextlib import suppress
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from detection.boxes import Size
+from detection.data.dataset import Record
+from detection.data.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
+from detection.data.formats.reading import Box, Reading, set_boxes, stated_size
+from detection.data.problems import BadFileError
+from detection.data.split_names import usual_split_name
+from detection.data.text import MAX_NESTING, clean, decode, parse_flag, parse_number, read_bytes, read_lines
+
+PLACE = "object"
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w.-]+)")
+_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
+_CLASS_LIST_ROW = re.compile(r"\S+\s+(-1|0|1)")
+
+
+def recognizes(files: Files) -> bool:
+    for path in files.with_suffix(".xml")[:20]:
+        with suppress(BadFileError):
+            if _parse(path).tag == "annotation":
+                return True
+    return False
+
+
+def read(reading: Reading) -> None:
+    for source in reading.annotation_files(".xml"):
+        split = reading.files.split_of(posixpath.dirname(source))
+        try:
+            root = _parse(source)
+        except BadFileError as error:
+            record = reading.add(source, [stem_of(source)], split)
+            reading.report("error", "unreadable annotation file", source, str(error), record)
+            continue
+        if root.tag == "annotation":
+            _read_annotation(reading, source, root, split)
+        else:
+            message = f"is skipped: it starts with <{root.tag}>, not <annotation>. Export the labels as Pascal VOC."
+            reading.report("warning", "XML of another kind", source, message)
+    if reading.records and not reading.chosen_file:
+        _apply_lists(reading)
+        reading.report_unlabelled_images()
+
+
+def _parse(path: str) -> Element:
+    """The tree, with tags in lower case and without namespaces."""
+    content = read_bytes(path)
+    # Expat knows few encodings, so Python decodes. Files that declare GB2312 often hold its superset.
+    declared = match[1].decode().lower() if (match := _DECLARED_ENCODING.match(content)) else None
+    text = decode(content, "gb18030" if declared in ("gb2312", "gbk") else declared)
+    try:
+        root = ElementTree.fromstring(_DECLARATION.sub("", text).rstrip("\x1a\0"))
+    except DefusedXmlException as error:
+        raise BadFileError("defines XML entities, which are never expanded. Remove its DOCTYPE.") from error
+    except (ParseError, ValueError) as error:
+        raise BadFileError(f"is not valid XML ({error}). Mend it, or export it again.") from error
+    level = [root]
+    for _ in range(MAX_NESTING):
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise BadFileError(f"is nested deeper than the limit of {MAX_NESTING} levels. Export it again.")
+
+
+def _read_annotation(reading: Reading, source: str, root: Element, split: str | None) -> None:
+    # The XML's own name comes first: <filename> goes stale when files are renamed.
+    own, written = stem_of(source), clean(root.findtext("filename") or "").replace("\\", "/").rpartition("/")[2]
+    names = [written] if stem_of(written) == own and suffix_of(written) in IMAGE_SUFFIXES else [own, written]
+    record = reading.add(source, list(filter(None, names)), split, size=_size(root))
+    boxes = []
+    for place, element in enumerate([*root.iterfind("object"), *root.iterfind("objects/object")], 1):
+        try:
+            boxes.append(_box(reading, element, place))
+        except BadFileError as error:
+            reading.report("error", "unusable box", source, f"object {place}: {error}", record)
+    set_boxes(record, boxes)
+
+
+def _size(root: Element) -> Size | None:
+    with suppress(BadFileError):
+        return stated_size(*(parse_number(root.findtext(f"size/{side}") or "", side) for side in ("width", "height")))
+    return None
+
+
+def _box(reading: Reading, element: Element, place: int) -> Box:
+    """Only direct children count: a <part> has a name and a box of its own."""
+    name, frames = clean(element.findtext("name") or ""), element.findall("bndbox")
+    if not name:
+        raise BadFileError("it has no <name>. Give it a class.")
+    if len(frames) != 1:
+        raise BadFileError(f"it has {len(frames)} <bndbox> elements. Give it exactly one.")
+    x1, y1, x2, y2 = (parse_number(frames[0].findtext(tag) or "", f"<{tag}>") for tag in _CORNERS)
+    difficult = parse_flag(element.findtext("difficult") or "", "<difficult>")
+    return Box((x1 - 1, y1 - 1, x2, y2), reading.label(name), place, difficult)
+
+
+def _apply_lists(reading: Reading) -> None:
+    """Each list names images of the dataset around it. With several, such as two years, "2007/test" picks one's."""
+    lists = _find_lists(reading)
+    listed: dict[str, list[Record]] = defaultdict(list)
+    for base, paths in lists.items():
+        by_name: dict[str, list[Record]] = defaultdict(list)
+        for record in reading.records:
+            if record.source.startswith(f"{base}/"):
+                by_name[clean(stem_of(record.source)).lower()].append(record)
+        for path in paths:
+            split = usual_split_name(stem_of(path), whole=True) or stem_of(path)
+            if members := _read_list(reading, path, split, by_name):
+                listed[split] += members
+                if len(lists) > 1:
+                    listed[f"{posixpath.basename(base).removeprefix('VOC')}/{split}"] += members
+    if listed:
+        reading.splits = listed
+
+
+def _find_lists(reading: Reading) -> dict[str, list[str]]:
+    """The lists of each dataset folder: all in ImageSets/Main, and elsewhere those with a split's usual name."""
+    ranked: dict[str, dict[bool, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for path in reading.files.with_suffix(".txt"):
+        folder = posixpath.dirname(path)
+        if match := re.fullmatch(r"(.*)/imagesets(/main)?", folder, re.IGNORECASE):
+            ranked[match[1]][bool(match[2])].append(path)
+        elif usual_split_name(stem_of(path), whole=True) and "/imagesets/" not in path.lower():
+            holds_labels = any(record.source.startswith(f"{folder}/") for record in reading.records)
+            ranked[folder if holds_labels else posixpath.dirname(folder)][False].append(path)
+    return {base: paths[max(paths)] for base, paths in ranked.items()}
+
+
+def _read_list(reading: Reading, path: str, split: str, by_name: dict[str, list[Record]]) -> list[Record]:
+    try:
+        lines = read_lines(path)
+    except BadFileError as error:
+        reading.report("error", "unreadable annotation file", path, str(error))
+        return []
+    if "_" in stem_of(path) and all(_CLASS_LIST_ROW.fullmatch(line) for _, line in lines):
+        return []  # the devkit's cat_train.txt, which says which images show a cat
+    members = []
+    for number, line in lines:
+        entry = line.strip('"').replace("\\", "/").lower()
+        spellings = [posixpath.basename(entry), stem_of(entry), stem_of(entry.split()[0] if entry.strip() else "")]
+        matches = next((by_name[name] for name in spellings if name in by_name), [])
+        if len(matches) > 1:
+            folder = posixpath.basename(posixpath.dirname(entry))
+            matches = [each for each in matches if folder in each.name.lower().split("/")] or matches
+        if not matches:
+            message = f"line {number}: {line!r} has no XML file, and is left out."
+            reading.report("warning", "listed image without labels", path, message, split)
+        members += matches
+    return members

@@ -1,0 +1,158 @@
+"""YOLO: a text file for each image, with a row `class x y width height` or a polygon, in fractions of the image."""
+
+import posixpath
+import re
+from collections import defaultdict
+from contextlib import suppress
+
+from detection import console
+from detection.data.dataset import Record
+from detection.data.files import Files, stem_of
+from detection.data.formats.reading import Box, Reading, set_boxes
+from detection.data.formats.yolo_layout import MAX_CLASSES, Layout, find_layout, is_image_list, is_name_file, locate
+from detection.data.problems import BadFileError
+from detection.data.split_names import usual_split_name
+from detection.data.text import parse_number, read_lines
+
+PLACE = "line"
+_ROW = re.compile(r"\d+(\.0*)?([\s,;]+[-+.\deE]+){4,}")
+_MAX_FRACTION = 1.5  # a box may stick out of its image, but beyond this the numbers are pixels or percent
+
+
+def recognizes(files: Files) -> bool:
+    listed = files.with_suffix(".txt")
+    return any(map(_holds_rows, listed[:: max(1, len(listed) // 20)]))
+
+
+def _holds_rows(path: str) -> bool:
+    with suppress(BadFileError):
+        return any(_ROW.fullmatch(line) for _, line in read_lines(path)[:3])
+    return False
+
+
+def read(reading: Reading) -> None:
+    if (layout := find_layout(reading)) is None:
+        return
+    reading.classes_are_declared = True
+    labels = layout.names and {index: reading.label(name) for index, name in sorted(layout.names.items())}
+    for source in reading.files.with_suffix(".txt"):
+        if _is_label_file(reading.files, source):
+            record = reading.add(source, [f"{stem_of(source)}.jpg"], reading.files.split_of(posixpath.dirname(source)))
+            _read_rows(reading, record, labels)
+    if not reading.records:
+        return
+    if labels is None:
+        for index in range(1 + max(record.truth.labels.max(initial=-1) for record in reading.records)):
+            reading.label(str(index))
+        message = "has no data.yaml, classes.txt or .names file, so the classes are named by their numbers."
+        reading.report("warning", "no class names", str(reading.files.root), message)
+    _assign_splits(reading, layout)
+
+
+def _is_label_file(files: Files, path: str) -> bool:
+    if is_name_file(path) or (usual_split_name(stem_of(path), whole=True) and is_image_list(path)):
+        return _holds_rows(path)
+    return files.has_image_named(stem_of(path)) or _holds_rows(path)
+
+
+def _read_rows(reading: Reading, record: Record, labels: dict[int, int] | None) -> None:
+    try:
+        lines = read_lines(record.source)
+    except BadFileError as error:
+        reading.report("error", "unreadable annotation file", record.source, str(error), record)
+        return
+    boxes = []
+    for number, line in lines:
+        try:
+            boxes.append(_box(line, number, labels))
+        except BadFileError as error:
+            reading.report("error", "unusable box", record.source, f"line {number}: {error}", record)
+    set_boxes(record, boxes)
+
+
+def _box(line: str, place: int, labels: dict[int, int] | None) -> Box:
+    words = line.partition("#")[0].split()
+    if len(words) < 5 or words[0].endswith((",", ";")):
+        words = re.split(r"\s*;\s*" if ";" in line else r"[\s,]+", line)
+    index = parse_number(words[0], "the class")
+    if index not in (labels or range(MAX_CLASSES)):
+        known = f"{min(labels)} to {max(labels)}" if labels else "whole numbers from 0"
+        raise BadFileError(f"class {words[0]} is unknown: the classes are {known}. Correct it, or add its name.")
+    values = [parse_number(word, "a coordinate", decimal_comma=True) for word in words[1:]]
+    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+        raise BadFileError(
+            f"it has {len(values)} numbers after the class. Write x, y, width, height, or a polygon's points, "
+            "without a score or keypoints."
+        )
+    if (largest := max(map(abs, values))) > _MAX_FRACTION:
+        raise BadFileError(f"{largest:g} is no fraction of the image. Divide pixels by the image's width and height.")
+    if len(values) == 4:
+        x, y, width, height = values
+        corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    else:
+        corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+    return Box(corners, labels[int(index)] if labels else int(index), place)
+
+
+def _assign_splits(reading: Reading, layout: Layout) -> None:
+    """What the settings or the lists say wins over the names of folders."""
+    files = reading.files
+    by_image = {record.path: record for record in reading.records if record.path}
+    listed = {split: _images_of(reading, layout, split, entries) for split, entries in layout.entries.items()}
+    for path in files.with_suffix(".txt"):
+        split = usual_split_name(stem_of(path), whole=True)
+        if split and not layout.entries.get(split) and is_image_list(path):
+            listed.setdefault(split, []).extend(_read_list(reading, path, split))
+    if listed.get("val") and listed.get("val") == listed.get("train"):
+        del listed["val"]  # a common way to say that there is no validation split
+
+    # In YOLO, an image without a label file is background.
+    folders = {posixpath.dirname(path) for path in by_image}
+    named = {path for paths in listed.values() for path in paths}
+    bare = [each for each in files.images if each not in by_image]
+    bare = [each for each in bare if each in named or posixpath.dirname(each) in folders]
+    for path in bare:
+        by_image[path] = reading.add_found(path, path, files.split_of(posixpath.dirname(path)))
+    if bare:
+        names = console.some(map(files.relative, bare))
+        message = f"{console.count(len(bare), 'image')} without a label file, taken as background: {names}"
+        reading.report("warning", "images without labels", str(files.root), message)
+
+    claimed = {by_image[path] for path in named if path in by_image}
+    splits: dict[str, list[Record]] = defaultdict(list)
+    for split, members in reading.splits.items():
+        for record in members:
+            if record not in claimed and (not listed.get(split) or record.path is None):
+                splits[split].append(record)
+    for split, paths in listed.items():
+        if members := [by_image[path] for path in paths if path in by_image]:
+            splits[split] += members
+    reading.splits = splits
+
+
+def _images_of(reading: Reading, layout: Layout, split: str, entries: list[str]) -> list[str]:
+    images = []
+    for entry in entries:
+        place = locate(reading.files, layout, entry)
+        if place is None and split not in reading.splits:
+            message = f"its {split} entry {entry!r} was not found, so that split is left out. Correct the path."
+            reading.report("warning", "split not found", layout.source, message, split)
+        elif place and place.lower().endswith(".txt"):
+            images += _read_list(reading, place, split)
+        elif place:
+            images += [path for path in reading.files.images if path.startswith(f"{place}/")]
+    return images
+
+
+def _read_list(reading: Reading, path: str, split: str) -> list[str]:
+    images = []
+    try:
+        for number, line in read_lines(path):
+            if image := reading.files.find_image(line.strip('"'), path, split):
+                images.append(image)
+            else:
+                message = f"line {number}: {line!r} was not found, and is left out."
+                reading.report("warning", "listed image missing", path, message, split)
+    except BadFileError as error:
+        reading.report("error", "unreadable annotation file", path, str(error))
+    return images
