@@ -1,0 +1,106 @@
+"""The network's own layers. Snapshots refer to them by name, so neither names nor behaviour may ever change."""
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+register = keras.saving.register_keras_serializable
+
+
+def spatial_shape(x: Any) -> tuple[Any, Any]:
+    """Height and width: plain numbers where the graph knows them."""
+    return ops.shape(x)[1], ops.shape(x)[2]
+
+
+@register("boxwright", "UpsampleLike")
+class UpsampleLike(layers.Layer):
+    """Doubles the first of two maps, and trims or pads it to the second's size, which may be odd."""
+
+    def call(self, maps: list[Any], training: bool | None = None) -> Any:
+        coarse, fine = maps
+        (rows, columns), (height, width) = spatial_shape(coarse), spatial_shape(fine)
+        if training:  # the same values as a resize, whose gradient XLA and deterministic GPUs lack
+            tiled = ops.tile(coarse[:, :, None, :, None], (1, 1, 2, 1, 2, 1))
+            doubled = ops.reshape(tiled, (-1, 2 * rows, 2 * columns, coarse.shape[-1]))
+        else:
+            doubled = ops.image.resize(coarse, (2 * rows, 2 * columns), interpolation="nearest")
+        return _fit(ops.cast(doubled, fine.dtype), height, width)
+
+    def compute_output_shape(self, shapes: list[tuple]) -> tuple:
+        return shapes[1]
+
+
+@register("boxwright", "TrimLike")
+class TrimLike(layers.Layer):
+    """Trims or pads the first of two maps to the second's size: backbones differ in how they halve an odd side."""
+
+    def call(self, maps: list[Any]) -> Any:
+        return _fit(maps[0], *spatial_shape(maps[1]))
+
+    def compute_output_shape(self, shapes: list[tuple]) -> tuple:
+        return shapes[1]
+
+
+def _fit(x: Any, height: Any, width: Any) -> Any:
+    if isinstance(height, int) and isinstance(width, int) and tuple(x.shape[1:3]) == (height, width):
+        return x
+    return ops.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))[:, :height, :width]
+
+
+@register("boxwright", "WeightedSum")
+class WeightedSum(layers.Layer):
+    """BiFPN's fusion: a mean with learnt, positive shares."""
+
+    def build(self, shapes: list[tuple]) -> None:
+        self.shares = self.add_weight(shape=(len(shapes),), initializer="ones", name="shares")
+
+    def call(self, maps: list[Any]) -> Any:
+        shares = ops.relu(self.shares)
+        shares = shares / (ops.sum(shares) + 1e-4)
+        return sum((x * shares[index] for index, x in enumerate(maps[1:], 1)), maps[0] * shares[0])
+
+    def compute_output_shape(self, shapes: list[tuple]) -> tuple:
+        return shapes[0]
+
+
+@register("boxwright", "Points")
+class Points(layers.Layer):
+    """Maps [batch, height, width, channels] of all levels as one list [batch, points, channels], row by row."""
+
+    def call(self, maps: list[Any]) -> Any:
+        return ops.concatenate([_as_points(x) for x in maps], axis=1)
+
+    def compute_output_shape(self, shapes: list[tuple]) -> tuple:
+        return shapes[0][0], None, shapes[0][-1]
+
+
+def _as_points(x: Any) -> Any:
+    height, width = spatial_shape(x)
+    return ops.reshape(x, (-1, height * width, x.shape[-1]))
+
+
+@register("boxwright", "DecodeBoxes")
+class DecodeBoxes(layers.Layer):
+    """Each level's log distances to the left, top, right and bottom -> boxes [batch, points, 4] in pixels."""
+
+    def __init__(self, strides: list[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.strides = tuple(strides)
+
+    def call(self, maps: list[Any]) -> Any:
+        boxes = []
+        for x, stride in zip(maps, self.strides, strict=True):
+            height, width = spatial_shape(x)
+            index = ops.arange(height * width, dtype="int32")
+            centres = ops.cast(ops.stack([index % width, index // width] * 2, axis=-1), "float32") + 0.5
+            # A distance may be half a stride below zero, since a thin box can pass between two points.
+            distances = ops.exp(ops.minimum(_as_points(x), 8.0)) - 0.5
+            boxes.append(centres * stride + distances * ops.array([-stride, -stride, stride, stride], "float32"))
+        return ops.concatenate(boxes, axis=1)
+
+    def compute_output_shape(self, shapes: list[tuple]) -> tuple:
+        return shapes[0][0], None, 4
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"strides": list(self.strides)}

@@ -1,0 +1,46 @@
+"""The optimizer. Snapshots refer to it by name."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from detection.model.network import is_backbone
+
+
+@keras.saving.register_keras_serializable("boxwright", "DetectorAdamW")
+class DetectorAdamW(keras.optimizers.Adam):
+    """AdamW with a lower rate for the backbone, decay on kernels only, and clipping after the replicas are summed.
+
+    Keras' own decay forgets its exclusions when saved, and its clipping depends on the number of replicas.
+    """
+
+    def __init__(
+        self, *, backbone_share: float = 1.0, kernel_decay: float = 0.05, max_norm: float = 10.0, **kwargs: Any
+    ):
+        super().__init__(**kwargs)
+        self.backbone_share = backbone_share
+        self.kernel_decay = kernel_decay
+        self.max_norm = max_norm
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if not self.built:
+            self._shares = tuple(self.backbone_share if is_backbone(each.path) else 1.0 for each in variables)
+            super().build(variables)
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        share = self._shares[self._get_variable_index(variable)]
+        # At a pretrained backbone's rate, decay would change next to nothing, at the cost of a pass over its weights.
+        if share == 1 and len(variable.shape) > 1:
+            self.assign_sub(variable, variable * (learning_rate * self.kernel_decay))
+        super().update_step(ops.convert_to_tensor(gradient, sparse=False), variable, learning_rate * share)
+
+    def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> list[tuple[Any, Any]]:
+        gradients, variables = zip(*super()._all_reduce_sum_gradients(grads_and_vars), strict=True)
+        norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
+        scale = self.max_norm / ops.maximum(norm, self.max_norm)
+        return [(gradient * scale, variable) for gradient, variable in zip(gradients, variables, strict=True)]
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"backbone_share": self.backbone_share, "kernel_decay": self.kernel_decay, "max_norm": self.max_norm}
+        return super().get_config() | own

@@ -1,0 +1,97 @@
+"""The model that is evaluated and exported: uint8 RGB of any size in, detections in the input's pixels out."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from detection.boxes import NMS_THRESHOLD, PAD_VALUE, SCORE_FLOOR, Size, candidate_count, fitted_side
+from detection.card import Card, ExportFacts
+
+
+@keras.saving.register_keras_serializable("boxwright", "PredictionModel")
+class PredictionModel(keras.Model):
+    """Shares the network's weights. `card.export`, where present, changes the post-processing."""
+
+    def __init__(self, network: keras.Model, card: Card, **kwargs: Any) -> None:
+        super().__init__(**{"name": "prediction_model", "dtype": "float32", **kwargs})
+        self.network = network
+        self.card = card
+        self.built = True
+
+    @property
+    def max_detections(self) -> int:
+        return self.card.max_detections
+
+    def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
+        facts = self.card.export or ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=NMS_THRESHOLD)
+        pixels, fitted, original = _letterbox(images, self.card.image_size)
+        raw = self.network(pixels, training=False)
+        if facts.nms:
+            boxes = tf.minimum(tf.maximum(raw["boxes"], 0.0), np.float32(self.card.image_size * 2))
+            outputs = _suppress(boxes, raw["scores"], self.card, facts)
+        else:
+            outputs = {"boxes": tf.maximum(raw["boxes"], 0.0), "scores": raw["scores"]}
+        return outputs | {"boxes": tf.minimum(outputs["boxes"] * (original / fitted), original)}
+
+    def get_config(self) -> dict[str, Any]:
+        return {"network": keras.saving.serialize_keras_object(self.network), "card": self.card.to_json()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "PredictionModel":
+        return cls(keras.saving.deserialize_keras_object(config["network"]), Card.from_json(config["card"]))
+
+
+def _letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
+    """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
+    if tuple(images.shape[1:3]) == (canvas.height, canvas.width):
+        return tf.cast(images, tf.float32), np.float32(canvas * 2), np.float32(canvas * 2)
+    height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
+    fitted_width = tf.maximum(1, fitted_side(width, canvas.width, height, canvas.height, tf.minimum))
+    fitted_height = tf.maximum(1, fitted_side(height, canvas.height, width, canvas.width, tf.minimum))
+    resized = tf.floor(tf.image.resize(tf.cast(images, tf.float32), [fitted_height, fitted_width]) + 0.5)
+    margins = [[0, 0], [0, canvas.height - fitted_height], [0, canvas.width - fitted_width], [0, 0]]
+    padded = tf.pad(resized - PAD_VALUE, margins) + PAD_VALUE
+    sizes = (tf.cast(tf.stack(size * 2), tf.float32) for size in ([fitted_width, fitted_height], [width, height]))
+    return tf.reshape(padded, (-1, canvas.height, canvas.width, 3)), next(sizes), next(sizes)
+
+
+def _suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
+    """Greedy NMS in the one form that TensorFlow, ONNX Runtime and LiteRT's builtin ops all compute alike."""
+    _, point_count, class_count = scores.shape
+    count = min(point_count * class_count, candidate_count(card.max_detections))
+    scores, slots = tf.math.top_k(tf.reshape(scores, (-1, point_count * class_count)), count)
+    # Runtimes break ties between equal scores differently, so NMS gets ranks.
+    ranks = tf.cast(scores >= facts.score_threshold, tf.float32) * np.arange(count, 0, -1, dtype=np.float32)
+    # Each class moves to a square of its own in a plane, which keeps the numbers small enough for float32.
+    side, classes = math.ceil(math.sqrt(class_count)), np.arange(class_count) * (not facts.class_agnostic)
+    shifts = np.float32(np.stack([classes % side, classes // side] * 2, axis=1) * (max(card.image_size) + 2))
+
+    def one_image(image: tuple[Any, ...]) -> tuple[Any, ...]:
+        boxes, scores, slots, ranks = image
+        points = slots // class_count
+        boxes, labels = tf.gather(boxes, points), slots - points * class_count
+        # Runtimes also differ on empty boxes.
+        solid = tf.concat([boxes[:, :2], tf.maximum(boxes[:, 2:], boxes[:, :2] + 0.25)], axis=1)
+        kept, found = tf.raw_ops.NonMaxSuppressionV4(
+            boxes=solid + tf.gather(shifts, labels),
+            scores=ranks,
+            max_output_size=card.max_detections,
+            iou_threshold=facts.nms_threshold,
+            score_threshold=0.5,
+            pad_to_max_output_size=True,
+        )
+        real = tf.cast(np.arange(card.max_detections, dtype=np.int32) < found, tf.int32)
+        kept, shown = tf.reshape(kept, (card.max_detections,)) * real, tf.cast(real, tf.float32)
+        boxes = tf.gather(tf.concat([boxes[:, :2], tf.maximum(boxes[:, 2:], boxes[:, :2])], axis=1), kept)
+        return boxes * shown[:, None], tf.gather(scores, kept) * shown, (tf.gather(labels, kept) + 1) * real - 1
+
+    if boxes.shape[0] == 1:  # no loop, which accelerators lack
+        boxes, scores, labels = (part[None] for part in one_image((boxes[0], scores[0], slots[0], ranks[0])))
+    else:
+        kinds = (tf.float32, tf.float32, tf.int32)
+        boxes, scores, labels = tf.map_fn(one_image, (boxes, scores, slots, ranks), fn_output_signature=kinds)
+    found = tf.reduce_sum(tf.cast(labels >= 0, tf.int32), axis=1)
+    return {"boxes": boxes, "scores": scores, "labels": labels, "num_detections": found}
