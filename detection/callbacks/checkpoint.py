@@ -1,0 +1,100 @@
+"""Saves the model whenever it is the best so far."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from detection import console
+from detection.callbacks.monitoring import MonitoringCallback
+from detection.ledger import Ledger
+from detection.snapshot import SUFFIXES, save_snapshot
+from detection.storage import explained_write_errors
+
+
+class ModelCheckpoint(MonitoringCallback):
+    """`filepath` may hold `{epoch}`, from 1. The folder's best.json remembers the best, so no worse model replaces it.
+
+    `keep` bounds the snapshots kept, the best aside; an earlier run's count only with `resume`. `periodic` also saves
+    every N-th epoch.
+    """
+
+    save_best_only = True
+
+    def __init__(
+        self,
+        filepath: str | Path,
+        monitor: str | None = None,
+        *,
+        mode: str | None = None,
+        keep: int | None = None,
+        periodic: int | None = None,
+        resume: bool = False,
+        every: int = 1,
+        verbose: int = 1,
+    ) -> None:
+        super().__init__(monitor, mode, every)
+        if Path(filepath).suffix not in SUFFIXES:
+            raise ValueError(f"`filepath` must end in .keras or .h5, not {filepath}.")
+        if keep is not None and keep < 1:
+            raise ValueError(f"`keep` must be 1 or more, not {keep}.")
+        self.filepath = str(filepath)
+        self.keep = keep
+        self.periodic = periodic
+        self.verbose = verbose
+        self._folder = Path(filepath).parent
+        earlier = Ledger.read(self._folder)
+        comparable = earlier and (earlier.monitor, earlier.mode) == (self.monitor, self.mode)
+        self._ledger = earlier if earlier and comparable else Ledger(monitor=self.monitor, mode=self.mode)
+        self._inherited = set() if resume else set(self._ledger.files)
+        if self.best is not None and not resume:
+            console.warn(f"{self.best_path} has {self.monitor} {self.best:.4f}. Only a better model will be saved.")
+
+    @property
+    def best(self) -> float | None:
+        return self._ledger.value
+
+    @property
+    def best_path(self) -> Path | None:
+        return self._folder / self._ledger.best if self._ledger.best else None
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        value, logs = self.current(epoch, logs), logs or {}
+        is_best = value is not None and self.beats(value, self.best)
+        if is_best or (self.periodic and (epoch + 1) % self.periodic == 0):
+            name = self._save(epoch, logs, is_best=is_best)
+            if is_best:
+                self._ledger.best, self._ledger.value, self._ledger.epoch = name, value, epoch + 1
+                self._ledger.write(self._folder)
+            if self.verbose:
+                console.say(f"Saved {self._folder / name}")
+        self._prune()
+
+    def _save(self, epoch: int, logs: dict[str, Any], *, is_best: bool) -> str:
+        name = wanted = Path(self.filepath).name.format_map(logs | {"epoch": epoch + 1})
+        if not is_best and name == self._ledger.best:
+            return name
+        number = 1
+        while (self._folder / name).exists() and name not in self._ledger.files:  # of unknown worth, so it stays
+            number += 1
+            name = f"{Path(wanted).stem}_{number}{Path(wanted).suffix}"
+        self._ledger.files = [*(each for each in self._ledger.files if each != name), name]
+        self._ledger.write(self._folder)
+        if hasattr(self.model, "card"):
+            mean_ap, threshold = (_defined(logs.get(key)) for key in ("mAP", "threshold"))
+            self.model.card = replace(self.model.card, epoch=epoch + 1, mean_ap=mean_ap, suggested_threshold=threshold)
+        save_snapshot(self.model, self._folder / name)
+        return name
+
+    def _prune(self) -> None:
+        others = [name for name in self._ledger.files if name != self._ledger.best and name not in self._inherited]
+        excess = len(others) + (self._ledger.best is not None) - (self.keep or math.inf)
+        for name in others[: int(max(0, excess))]:
+            with explained_write_errors(self._folder / name):
+                (self._folder / name).unlink(missing_ok=True)
+            self._ledger.files.remove(name)
+            self._ledger.write(self._folder)
+
+
+def _defined(value: Any) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None

@@ -1,0 +1,44 @@
+"""What the checkpoint and early stopping share, so that they always agree on the best epoch."""
+
+import math
+from typing import Any
+
+import keras
+
+from detection.errors import InputError, suggest
+from eval.callback import is_evaluated_epoch
+
+
+def default_mode(monitor: str) -> str:
+    return "min" if any(word in monitor.lower() for word in ("loss", "error")) else "max"
+
+
+class MonitoringCallback(keras.callbacks.Callback):
+    """A `monitor` that is given must be in the logs of the first evaluated epoch. None means mAP, where it is logged."""
+
+    def __init__(self, monitor: str | None, mode: str | None, every: int) -> None:
+        super().__init__()
+        if mode not in (None, "auto", "min", "max"):
+            raise ValueError(f"`mode` is 'min' or 'max', not {mode!r}.")
+        self.monitor = monitor or "mAP"
+        self.mode = mode if mode in ("min", "max") else default_mode(self.monitor)
+        self.every = every
+        self._unchecked = monitor is not None
+
+    def current(self, epoch: int, logs: dict[str, Any] | None) -> float | None:
+        """None where this epoch was not evaluated."""
+        logs = logs or {}
+        if not is_evaluated_epoch(self, epoch, self.every):
+            return None
+        if self._unchecked and self.monitor not in logs:
+            raise InputError(
+                f"The monitored key {self.monitor!r} is not logged.{suggest(self.monitor, logs)} "
+                f"Choose one of: {', '.join(logs)}."
+            )
+        self._unchecked = False
+        return None if logs.get(self.monitor) is None else float(logs[self.monitor])
+
+    def beats(self, value: float, best: float | None, margin: float = 0.0) -> bool:
+        if not math.isfinite(value):
+            return False
+        return best is None or (value < best - margin if self.mode == "min" else value > best + margin)

@@ -1,0 +1,19 @@
+"""The analysis of a dataset's results, in terms of its files."""
+
+from collections.abc import Mapping, Sequence
+
+from detection.data.dataset import Record
+from eval.analysis import Analysis, analyze
+from eval.scoring import Rules
+from eval.types import ImageId, Results
+
+
+def analyze_records(
+    results: Results, class_names: Sequence[str], rules: Rules, records: Mapping[ImageId, Record]
+) -> Analysis:
+    """As `analyze`, with near-duplicates drawn together and a `file` beside every image id."""
+    groups = {key: record.group or record.name for key, record in records.items()}
+    analysis = analyze(results, class_names, rules, groups)
+    for row in (*analysis.figures["worst_images"], *analysis.figures["label_mistakes"]):
+        row["file"] = records[row["image_id"]].name
+    return analysis

@@ -1,0 +1,117 @@
+"""report.html: one file that opens offline."""
+
+import base64
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from detection.data.dataset import Record
+from detection.data.images import read_image
+from detection.errors import InputError
+from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, Mark, as_jpeg, draw, draw_comparison
+from detection.report.plots import draw_plots
+from detection.storage import write_text
+from eval.analysis import FALLBACK_THRESHOLD, Analysis
+from eval.types import ImageId, Results
+
+# Each kind of error in plain words, and what usually helps.
+ERROR_WORDS = {
+    "wrong_class": (
+        "Objects are found but given the wrong class",
+        "See which pairs the confusion matrix shows, then check their labels and add examples of them.",
+    ),
+    "loose_box": (
+        "Boxes do not fit their objects closely",
+        "Check that the labels are drawn tightly and alike; a larger --image-size or more epochs also help.",
+    ),
+    "double": ("One object gets several boxes", "Train longer, or export with a lower --nms-threshold."),
+    "background": (
+        "Things are detected where there is no label",
+        "Look at the likely label mistakes: these may be real objects. If not, add images without objects.",
+    ),
+    "missed": (
+        "Labelled objects are not found at all",
+        "Add images like the worst ones. For small objects, use a larger --image-size or --tile.",
+    ),
+}
+_PICTURED_MISTAKES = 12
+_LISTED_MISTAKES = 60
+_CLASSES_IN_MATRIX = 20
+
+
+def write_report(
+    path: Path,
+    analysis: Analysis,
+    results: Results,
+    records: Mapping[ImageId, Record],
+    *,
+    subject: str,
+    split: str,
+    run: Any = None,
+) -> None:
+    """`analysis` is from `analyze_records`. `run` is the outcome of training, where there is one."""
+    figures, rules = analysis.to_dict(), analysis.scores.rules
+    names, threshold = list(figures["per_class"]), figures["threshold"] or FALLBACK_THRESHOLD
+    worst = [dict(row) for row in figures["worst_images"]]
+    mistakes = [dict(row) for row in figures["label_mistakes"][:_LISTED_MISTAKES]]
+    for row in worst:
+        if (image := _image(records[row["image_id"]])) is not None:
+            row["picture"] = _jpeg(
+                draw_comparison(image, results[row["image_id"]], names, threshold, 640, rules.hit_iou)
+            )
+    for row in mistakes[:_PICTURED_MISTAKES]:
+        if (image := _image(records[row["image_id"]])) is not None:
+            row["picture"] = _jpeg(_close_up(image, np.array(row["box"]), results[row["image_id"]].truth.boxes))
+    plots = draw_plots(figures, run.history if run else [], run)
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    environment.filters["figure"] = lambda value, digits=3: "\N{EN DASH}" if value is None else f"{value:.{digits}f}"
+    environment.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.0%}"
+    page = environment.get_template("page.html").render(
+        **{"f": figures, "rules": rules, "subject": subject, "split": split, "run": run, "words": ERROR_WORDS},
+        threshold=threshold,
+        errors=sorted(figures["errors"].items(), key=lambda item: -item[1]["AP_lost"]),
+        plots={name: _data_address("image/svg+xml", svg) for name, svg in plots.items()},
+        matrix=_matrix(np.array(figures["confusion"]), names),
+        worst=worst,
+        mistakes=mistakes,
+    )
+    write_text(path, page.encode(errors="replace").decode())
+
+
+def _image(record: Record) -> np.ndarray | None:
+    with suppress(InputError):
+        return read_image(record.path) if record.path else None
+    return None
+
+
+def _close_up(image: np.ndarray, box: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    size = np.array(image.shape[1::-1])
+    side = np.minimum(max(2.5 * np.abs(box[2:] - box[:2]).max(), 64), size).astype(int)
+    left, top = corner = np.clip((box[:2] + box[2:] - side) / 2, 0, size - side).astype(int)
+    shift = np.tile(corner, 2)
+    marks = [*(Mark(each - shift, LABEL_COLOUR) for each in labelled), Mark(box - shift, FALSE_COLOUR)]
+    return draw(image[top : top + side[1], left : left + side[0]], marks, 500)
+
+
+def _jpeg(picture: np.ndarray) -> str:
+    return _data_address("image/jpeg", as_jpeg(picture, 80))
+
+
+def _data_address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _matrix(table: np.ndarray, names: list[str]) -> dict[str, Any]:
+    """Of many classes only the most confused fit on a page."""
+    wrong = table - np.diag(np.diag(table))
+    between = wrong[:-1, :-1].sum(axis=0) + wrong[:-1, :-1].sum(axis=1)
+    present = np.flatnonzero((table.sum(axis=0) + table.sum(axis=1))[:-1])
+    ranked = sorted(present, key=lambda n: (-between[n], -wrong[n].sum() - wrong[:, n].sum()))
+    chosen = [*sorted(ranked[:_CLASSES_IN_MATRIX]), len(names)]
+    rows = [[(int(table[r, c]), table[r, c] / max(table[r].sum(), 1)) for c in chosen] for r in chosen]
+    return {"names": [[*names, "(background)"][n] for n in chosen], "rows": rows, "of": len(present)}
