@@ -1,0 +1,48 @@
+"""A running average of the weights. It is what gets evaluated and saved, since the raw weights jitter."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+_EVERY = 4  # steps; more often would cost time and change nothing
+_SPAN = 0.05  # of the steps so far, so that the average never lags a short run
+_LONGEST_SPAN = 5000
+
+
+class AveragedWeights:
+    """Batch-norm statistics are averaged too, so that they fit the averaged kernels."""
+
+    def __init__(self, network: keras.Model) -> None:
+        self._variables = [variable for layer in network.layers if layer.trainable for variable in layer.weights]
+        self._others = [tf.Variable(variable.numpy(), trainable=False) for variable in self._variables]
+        self._blend = tf.function(self._blend_all, autograph=False)
+        self.in_use = False  # whether the network holds the average, and this object the raw weights
+
+    def update(self, step: int, steps_done: int) -> None:
+        """After `steps_done` steps that led to `step`."""
+        if due := step // _EVERY - (step - steps_done) // _EVERY:
+            self._blend(tf.constant(min(1, due * _EVERY / min(_SPAN * step, _LONGEST_SPAN)), tf.float32))
+        elif step < _EVERY:
+            self._blend(tf.constant(1, tf.float32))
+
+    def _blend_all(self, share: Any) -> None:
+        for average, variable in zip(self._others, self._variables, strict=True):
+            average.assign_add((variable.value - average) * share)
+
+    def use(self, averaged: bool) -> None:
+        if averaged != self.in_use:
+            for other, variable in zip(self._others, self._variables, strict=True):
+                held = variable.numpy()
+                variable.assign(other.numpy())
+                other.assign(held)
+            self.in_use = averaged
+
+    def get(self) -> list[np.ndarray]:
+        return [other.numpy() for other in self._others]
+
+    def set(self, values: Sequence[np.ndarray]) -> None:
+        for other, value in zip(self._others, values, strict=True):
+            other.assign(value)

@@ -1,0 +1,67 @@
+"""Fills in the options whose defaults depend on the data. They follow its size and shape, never its name."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from backbones import WeightsError
+from backbones.catalog import choose_weights
+from detection.config import Config
+from detection.data.batches import turns_of
+from detection.data.dataset import Dataset
+from detection.data.sample import SAMPLE_EPOCHS
+from detection.data.sizes import choose_max_detections, choose_sizes
+from detection.errors import InputError
+from eval.scoring import default_protocol
+
+PUBLISHED_WEIGHTS = ("auto", "imagenet", "coco", "none")
+_BASE_RATE, _BASE_BATCH = 2e-3, 4
+_IMAGES_TO_SEE = 4000  # a small dataset gets more epochs, up to this many images in all
+_EPOCH_RANGE = (12, 50)
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that config.yaml repeats the run from any folder."""
+    names = ["data", "images", "val_data"] + ["weights"] * (config.weights not in PUBLISHED_WEIGHTS)
+    paths = {name: getattr(config, name) for name in names if getattr(config, name)}
+    return replace(config, **{name: str(Path(path).expanduser().absolute()) for name, path in paths.items()})
+
+
+def resolve_model(config: Config) -> Config:
+    """The part that needs no data."""
+    try:
+        weights = choose_weights(config.backbone, config.weights)
+    except WeightsError as error:
+        raise InputError(str(error)) from error
+    return replace(config, weights=weights, n_stage=config.n_stage or (3 if config.min_stride == 8 else 4))
+
+
+def resolve(config: Config, dataset: Dataset) -> Config:
+    training = dataset.splits["train"]
+    image_size, tile = choose_sizes(training, config.image_size, config.tile)
+    images = len(turns_of(training, tile))
+    steps = config.steps_per_epoch or math.ceil(images / config.batch_size)
+    epochs = config.epochs
+    if epochs is None and config.time_limit is None:
+        fitting = min(max(round(_IMAGES_TO_SEE / images), _EPOCH_RANGE[0]), _EPOCH_RANGE[1])
+        epochs = SAMPLE_EPOCHS if config.data is None else fitting
+    if epochs is not None and config.initial_epoch >= epochs:
+        raise InputError(f"--initial-epoch {config.initial_epoch} leaves none of the {epochs} epochs. Raise --epochs.")
+    if config.evaluation and not any((~record.truth.ignored).any() for record in dataset.splits["val"]):
+        raise InputError(
+            "There are no validation boxes to score. Check --val-split, raise --val-fraction, or use --no-evaluation."
+        )
+    return replace(
+        resolve_model(config),
+        image_size=str(image_size),
+        tile=tile and str(tile),
+        epochs=epochs,
+        steps_per_epoch=math.ceil(steps / config.steps_per_execution) * config.steps_per_execution,
+        lr=config.lr or default_rate(config.batch_size * config.accumulate),
+        protocol=config.protocol or default_protocol(config.format),
+        max_detections=config.max_detections or choose_max_detections(dataset.records),
+    )
+
+
+def default_rate(batch_size: int) -> float:
+    return round(_BASE_RATE * math.sqrt(min(batch_size, 4 * _BASE_BATCH) / _BASE_BATCH), 6)

@@ -1,0 +1,45 @@
+"""How far a run has come, by its steps or its time, and what follows from that."""
+
+import math
+
+from detection.callbacks.step_schedule import scheduler
+from detection.config import Config
+from detection.training.state import Position
+
+_WARM_UP_SHARE, _LONGEST_WARM_UP = 0.08, 500
+_FINAL_RATE_SHARE = 0.02
+_CLOSING_SECONDS = 4.0  # for the report and the exit
+
+
+class Schedule:
+    def __init__(self, config: Config, validation_images: int) -> None:
+        self._config = config
+        self._steps_per_epoch = config.steps_per_epoch or 1
+        self._validation_images = validation_images
+
+    def share_of_steps(self, position: Position) -> float:
+        done = position.epoch + position.tally.steps / self._steps_per_epoch
+        return done / self._config.epochs if self._config.epochs else 0.0
+
+    def share_of_time(self, position: Position) -> float:
+        """It reaches 1 when only the time for a last evaluation is left."""
+        if self._config.time_limit is None or position.training_began is None:
+            return 0.0
+        closing, tally = position.closing_seconds, position.tally
+        if closing is None:  # a guess: tracing, then forward passes at half the cost of training
+            per_image = tally.step_seconds / max(tally.timed_steps, 1) / self._config.batch_size
+            closing = 3 + per_image / 2 * self._validation_images
+        span = 60 * self._config.time_limit - closing - _CLOSING_SECONDS - position.training_began
+        return (position.elapsed - position.training_began) / span if span > 0 else 1.0
+
+    def progress(self, position: Position) -> float:
+        return min(1.0, max(self.share_of_steps(position), self.share_of_time(position)))
+
+    def learning_rate(self, position: Position) -> float:
+        if self._config.schedule == "step":
+            return scheduler(position.epoch)
+        progress = self.progress(position)
+        one_step = 1 / (self._config.epochs * self._steps_per_epoch) if self._config.epochs else 0
+        warm = min(1.0, max((progress + one_step) / _WARM_UP_SHARE, (position.step + 1) / _LONGEST_WARM_UP))
+        decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + math.cos(math.pi * progress)) / 2
+        return (self._config.lr or 0.0) * warm * decay

@@ -1,0 +1,101 @@
+"""The state that --resume reads: where a run stands, and the files that hold it."""
+
+import csv
+import io
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from detection import console
+from detection.errors import InputError
+from detection.storage import explained_write_errors, read_tree, write_text, write_tree
+from detection.training.folder import HISTORY_FILE, STATE_FOLDER
+
+STATE_FORMAT = 1
+_STATES_KEPT = 2
+_FIRST_COLUMNS = ("epoch", "loss", "class_loss", "box_loss", "learning_rate", "mAP")
+
+
+@dataclass(kw_only=True)
+class Tally:
+    """What the current epoch has done so far."""
+
+    steps: int = 0
+    sums: dict[str, float] = field(default_factory=dict)  # of the loss and its parts
+    learning_rate: float = 0.0
+    seconds: float = 0.0
+    timed_steps: int = 0  # those that did not compile
+    step_seconds: float = 0.0
+    wait_seconds: float = 0.0
+
+    def means(self) -> dict[str, float]:
+        return {key: total / self.steps for key, total in self.sums.items()}
+
+
+@dataclass(kw_only=True)
+class Position:
+    """A field that is added later needs a default, so that older runs still resume."""
+
+    run_id: str
+    epoch: int = 0  # those finished
+    step: int = 0  # over the whole run; it decides the batch
+    tally: Tally = field(default_factory=Tally)
+    history: list[dict[str, float]] = field(default_factory=list)
+    elapsed: float = 0.0  # seconds, over all starts
+    training_began: float | None = None  # on the same clock
+    closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
+    ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
+
+
+def _state_files(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(each for each in (folder / STATE_FOLDER).glob("*.npz") if each.stem.isdecimal())
+
+
+def write_state(folder: Path, state: dict[str, Any]) -> None:
+    earlier = _state_files(folder)
+    number = int(earlier[-1].stem) + 1 if earlier else 1
+    write_tree(folder / STATE_FOLDER / f"{number:08d}.npz", {"format_version": STATE_FORMAT} | state)
+    for path in earlier[: 1 - _STATES_KEPT]:
+        with explained_write_errors(path):
+            path.unlink(missing_ok=True)
+
+
+def read_state(folder: Path, *, set_damaged_aside: bool) -> dict[str, Any] | None:
+    """The newest that is whole."""
+    damaged = []
+    for path in reversed(_state_files(folder)):
+        try:
+            state = read_tree(path)
+        except (PermissionError, MemoryError) as error:
+            raise InputError(f"Cannot read {path}: {error}. Check its permissions, and the free memory.") from error
+        except Exception:  # a damaged archive can fail in zipfile, NumPy or JSON
+            damaged.append(path)
+            continue
+        if state["format_version"] > STATE_FORMAT:
+            raise InputError(f"{path} was written by a newer Boxwright. Upgrade to resume it.")
+        for each in damaged:
+            console.warn(f"{each} is damaged. Falling back to the state before it, {path.name}.")
+            if set_damaged_aside:  # or it would count as one of those kept
+                with explained_write_errors(each):
+                    each.replace(each.with_suffix(".damaged"))
+        return state
+    if damaged:
+        raise InputError(
+            f"Every state in {folder / STATE_FOLDER} is damaged. To go on from the best snapshot, "
+            f"use --weights {folder} with another --snapshot-path."
+        )
+    return None
+
+
+def write_history(folder: Path, rows: list[dict[str, float]]) -> None:
+    """Written whole from the state, so that no row is lost or doubled and a column may appear at any epoch."""
+    keys = dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)])
+    columns = sorted(keys, key=lambda key: key.startswith("AP/"))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    # A spreadsheet would take a cell that starts with one of these for a formula.
+    writer.writerow(f"'{key}" if key.startswith(("=", "+", "-", "@")) else key for key in columns)
+    writer.writerows(["" if math.isnan(row.get(key, math.nan)) else row[key] for key in columns] for row in rows)
+    write_text(folder / HISTORY_FILE, text.getvalue())
