@@ -1,0 +1,106 @@
+"""The `boxwright` command. Each module here parses one command, calls the library and prints."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from detection import console
+from detection.errors import InputError, RunError, Terminated, suggest
+
+STARTED = time.monotonic()
+_COMMANDS = {
+    "train": "train a detector, and keep the epoch with the best mAP",
+    "evaluate": "run a model on a split and score it",
+    "score": "score a COCO results file from any detector",
+    "compare": "tell whether two models or detections files differ by more than noise",
+    "export": "write a model as Keras, SavedModel, ONNX or LiteRT, and verify it",
+    "predict": "detect objects in images, folders, globs, videos and cameras",
+    "check": "show what is in a dataset, and what is wrong with it",
+    "convert": "write a dataset as COCO, VOC or YOLO",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (InputError, RunError) as error:
+        console.say(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except Terminated:
+        return 143
+    except BrokenPipeError:  # such as `| head`; Python would report it again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _dispatch(arguments: list[str]) -> int:
+    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
+    top = _Parser(prog="boxwright", epilog=f"commands:\n{listing}", formatter_class=argparse.RawTextHelpFormatter)
+    top.add_argument(
+        "command", choices=_COMMANDS, metavar="COMMAND", help="one of those below; each has its own --help"
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    name = top.parse_args(arguments[:1] or ["--help"]).command
+
+    command = import_module(f"detection.cli.{name}")
+    # Without abbreviations, which a new flag could make ambiguous.
+    parser = _Parser(prog=f"boxwright {name}", description=_COMMANDS[name], allow_abbrev=False)
+    command.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    options = _parse(parser, arguments[1:])
+
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+        warnings.showwarning = _show_warning
+        before = (
+            signal.signal(signal.SIGTERM, _terminate) if threading.current_thread() is threading.main_thread() else None
+        )
+        try:
+            reply = command.run(options)
+        finally:
+            if before is not None:
+                signal.signal(signal.SIGTERM, before)
+    for piece in reply.json_pieces() if options.json else [reply.text]:
+        sys.stdout.write(piece.encode(sys.stdout.encoding or "utf-8", "replace").decode(sys.stdout.encoding or "utf-8"))
+    print(flush=True)
+    return reply.status
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    options, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        hint = suggest(unknown[0].partition("=")[0], parser._option_string_actions)
+        raise InputError(f"There is no option or argument {unknown[0]!r}.{hint or f' See `{parser.prog} --help`.'}")
+    return options
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any) -> None:  # type: ignore[override]
+        print(f"boxwright {version('boxwright')}")
+        parser.exit()
+
+
+def _terminate(number: int, frame: Any) -> None:
+    raise Terminated
+
+
+def _show_warning(message: Warning | str, category: type[Warning], filename: str, *unused: Any, **more: Any) -> None:
+    """Those of libraries concern their callers, not the user."""
+    if category is UserWarning and {"detection", "eval"} & set(Path(filename).parts[-3:]):
+        console.warn(str(message))

@@ -1,0 +1,33 @@
+"""`boxwright convert`"""
+
+import argparse
+from pathlib import Path
+
+from detection import console
+from detection.cli.shared import Reply, add_dataset
+from detection.data.convert import TARGETS, splits_to_write, what_is_lost, write_dataset
+from detection.data.loading import describe, load_whole, refuse_inside, without_bad_files
+from detection.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset(parser)
+    parser.add_argument("--to", required=True, choices=TARGETS, help="the format to write")
+    parser.add_argument("--output", required=True, metavar="DIR", help="a new or empty folder")
+
+
+def run(options: argparse.Namespace) -> Reply:
+    output = Path(options.output).expanduser().resolve()
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise InputError(f"--output {options.output} holds files already. Choose a new or empty folder.")
+    dataset = load_whole({name: getattr(options, name) for name in ("format", "data", "images", "classes")})
+    refuse_inside(output, dataset, "--output")
+    console.say(describe(dataset))
+    splits = without_bad_files(dataset, splits_to_write(dataset), dataset.problems, skip=bool(options.skip_bad_files))
+    write_dataset(splits, dataset.class_names, options.to, output)
+    notes = what_is_lost(splits, dataset, options.to)
+    for note in notes:
+        console.warn(f"{note}.")
+    counts = {name: len(records) for name, records in splits.items()}
+    text = f"Wrote {console.count(sum(counts.values()), 'image')} as {options.to} in {options.output}"
+    return Reply({"output": options.output, "splits": counts, "lost": notes, "skipped": dataset.skipped}, text)

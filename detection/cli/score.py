@@ -1,0 +1,25 @@
+"""`boxwright score`"""
+
+import argparse
+
+from detection.cli.scoring import add_report, add_scoring, reply, report_path, rule_options, selection_options
+from detection.cli.shared import Reply
+from detection.data.detections import read_detections
+from detection.data.selection import select
+from eval.scoring import Rules, default_protocol
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("detections", metavar="DETECTIONS", help="COCO results JSON")
+    add_scoring(parser)
+    add_report(parser)
+
+
+def run(options: argparse.Namespace) -> Reply:
+    report_path(options)
+    rules = Rules(**{"protocol": default_protocol(options.format)} | rule_options(options))
+    selection = select(
+        options.format, options.data, need_images=False, open_images=bool(options.report), **selection_options(options)
+    )
+    results = read_detections(options.detections, selection.dataset, selection.records)
+    return reply(options, options.detections, selection, results, rules)

@@ -1,0 +1,67 @@
+"""What the commands share: their reply, and the arguments that several take."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detection.config import FORMATS
+from detection.options import OPTIONS, checked, flag
+
+
+class Reply(NamedTuple):
+    content: dict[str, Any] | Path  # for --json; a file where it may be too large to hold
+    text: str
+    status: int = 0
+
+    def json_pieces(self) -> Iterator[str]:
+        if isinstance(self.content, Path):
+            with self.content.open() as file:
+                yield from file
+        else:
+            yield json.dumps(self.content, allow_nan=False)
+
+
+def add_option(parser: Any, name: str, help: str | None = None) -> None:
+    """A flag for one of `Config`'s options. Its value is None unless it was given."""
+    option = OPTIONS[name]
+    rules = option.metadata
+    shown = option.default is not None and option.default is not False and help is None
+    text = (help or rules["help"]) + (f" (default: {option.default})" if shown and option.default is not True else "")
+    if "bool" in str(option.type):
+        parser.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
+        return
+    choices = "|".join(map(str, rules.get("choices", ())))
+    if len(choices) > 40:
+        text, choices = f"{text}: {choices.replace('|', ', ')}", "NAME"
+    metavar = rules.get("metavar") or choices or ("N" if "int" in str(option.type) else name.rpartition("_")[2].upper())
+    extras: dict[str, Any] = {"nargs": "?", "const": rules["bare"]} if "bare" in rules else {}
+    parser.add_argument(flag(name), metavar=metavar, help=text, **({"nargs": "+"} if name == "classes" else extras))
+
+
+def given(options: argparse.Namespace, name: str, default: Any = None) -> Any:
+    value = getattr(options, name)
+    return default if value is None else checked(name, value)
+
+
+def add_dataset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("format", choices=FORMATS, metavar="FORMAT", help=", ".join(FORMATS))
+    parser.add_argument("data", metavar="DATA", help="the dataset's folder, or its annotation or YAML file")
+    for name in ("images", "classes", "skip_bad_files"):
+        add_option(parser, name)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a snapshot, a run's folder, or an exported model")
+
+
+def add_running(parser: argparse.ArgumentParser) -> None:
+    add_option(parser, "batch_size", "images in a batch (default: 4)")
+    parser.add_argument(
+        "--tile",
+        nargs="?",
+        const="auto",
+        metavar="SIZE",
+        help="run in overlapping tiles, or none (default: as trained)",
+    )

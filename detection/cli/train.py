@@ -1,0 +1,57 @@
+"""`boxwright train`"""
+
+import argparse
+import shlex
+from collections import defaultdict
+
+from detection import cli
+from detection.cli.shared import Reply, add_option
+from detection.config import FORMATS
+from detection.options import OPTIONS, gather
+from detection.training.outcome import Run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FORMAT [DATA] [options]"
+    parser.add_argument("format", nargs="?", metavar="FORMAT", help=", ".join(FORMATS))
+    parser.add_argument("data", nargs="?", metavar="DATA", help=OPTIONS["data"].metadata["help"])
+    parser.add_argument("--config", metavar="FILE", help="a YAML file of options; flags override it")
+    groups = defaultdict(list)
+    for name in list(OPTIONS)[2:]:
+        groups[OPTIONS[name].metadata["group"]].append(name)
+    for title, names in groups.items():
+        group = parser.add_argument_group(title)
+        for name in names:
+            add_option(group, name)
+
+
+def run(options: argparse.Namespace) -> Reply:
+    from detection.training.api import run_training
+
+    chosen = gather({name: getattr(options, name) for name in OPTIONS}, options.config)
+    outcome = run_training(chosen, (), cli.STARTED)
+    return Reply(outcome.to_dict(), _summary(outcome, chosen))
+
+
+def _summary(outcome: Run, chosen: dict) -> str:
+    lines = ["Stopped early, since it no longer improved."] if outcome.stopped_early else []
+    if outcome.mAP is not None:
+        partial = ", partial" if outcome.partial else ""
+        lines.append(f"Best mAP {outcome.mAP:.4f} ({outcome.protocol}{partial}), at epoch {outcome.best_epoch}")
+    if outcome.best_snapshot:
+        lines.append(f"Snapshot: {outcome.best_snapshot}")
+    if outcome.folder and (outcome.folder / "report.html").exists():
+        lines.append(f"Report:   {outcome.folder / 'report.html'}")
+    if outcome.best_snapshot:
+        from detection.data.sample import sample_dataset
+
+        folder = shlex.quote(str(outcome.folder))
+        data = shlex.quote(chosen.get("data") or str(sample_dataset(chosen["format"])))
+        images = f" --images {shlex.quote(chosen['images'])}" if "images" in chosen else ""
+        lines += [
+            "Next:",
+            f"  boxwright evaluate {folder} {chosen['format']} {data}{images}",
+            f"  boxwright predict {folder} YOUR_IMAGES",
+            f"  boxwright export {folder} --output detector.keras",
+        ]
+    return "\n".join(lines) or "Done."

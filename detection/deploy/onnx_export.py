@@ -1,0 +1,80 @@
+"""ONNX, in float32, with half-precision weights, or with int8 convolutions."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tf2onnx
+from onnx import numpy_helper
+
+from detection.card import Card
+from detection.deploy.runtimes import CARD_KEY
+
+_OPSET = 17
+
+
+def write_onnx(function: Any, card: Card, path: Path, calibration: Sequence[np.ndarray]) -> None:
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+    quantize = card.export and card.export.quantize
+    if quantize == "fp16":
+        _halve_kernels(model.graph)
+    elif quantize == "int8":
+        model = _quantized(model, path, calibration)
+    model.metadata_props.add(key=CARD_KEY, value=card.to_json())
+    onnx.save(model, path)
+
+
+def _halve_kernels(graph: onnx.GraphProto) -> None:
+    """Only the storage changes, as in LiteRT: boxes and NMS need float32, and a CPU gains nothing from less."""
+    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    for tensor in (each for each in graph.initializer if each.name in kernels):
+        name = tensor.name
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}_half"))
+        graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+
+
+def _quantized(model: onnx.ModelProto, path: Path, calibration: Sequence[np.ndarray]) -> onnx.ModelProto:
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        remaining = iter(calibration)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({"images": images} for images in self.remaining), None)
+
+    onnx.save(model, path)
+    logging.disable(logging.WARNING)  # it logs advice on the root logger
+    try:
+        quantization.quantize_static(
+            path,
+            path,
+            Images(),
+            nodes_to_quantize=_feature_nodes(model.graph),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            reduce_range=True,  # without VNNI, a CPU's 8-bit products saturate
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+    return onnx.load(path)
+
+
+def _feature_nodes(graph: onnx.GraphProto) -> list[str]:
+    """The nodes from the first convolution up to the last ones. The predictors and all after them stay float."""
+    downstream: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Conv" or downstream.intersection(node.input):
+            downstream.update(node.output)
+    feeding: set[str] = set()
+    names = []
+    for node in reversed(graph.node):
+        is_inner = bool(feeding.intersection(node.output))
+        if is_inner or node.op_type == "Conv":
+            feeding.update(node.input)
+        if is_inner and node.output[0] in downstream and node.op_type in ("Conv", "Add", "Relu", "MaxPool", "Clip"):
+            names.append(node.name)
+    return names

@@ -1,0 +1,104 @@
+"""What `predict` writes: annotated pictures and video, JSON, and labels for a labelling tool."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from detection.boxes import size_of
+from detection.data.labels_out import Labelled, UniqueStems, coco_document, voc_xml, yolo_rows
+from detection.deploy.prediction import Prediction
+from detection.deploy.sources import Frame
+from detection.errors import InputError
+from detection.report.drawing import as_jpeg
+from detection.storage import atomic, write_json
+from eval.types import Truth
+
+RESULTS_FILE = "predictions.json"
+_LABEL_FOLDER = "labels"
+
+
+def prepare_folder(folder: Path, *, labels: bool) -> None:
+    """Earlier pictures may be replaced, but not labels, which someone may have corrected since."""
+    if folder.exists() and not (folder.is_dir() and ((folder / RESULTS_FILE).exists() or not any(folder.iterdir()))):
+        raise InputError(f"--output {folder} holds other files. Choose a new or empty folder.")
+    if labels and (folder / _LABEL_FOLDER).exists():
+        raise InputError(f"{folder / _LABEL_FOLDER} holds labels already. Choose another --output, or remove them.")
+
+
+class Outputs(ExitStack):
+    """Written as the predictions come. The JSON is closed properly also after an interrupt, which ends a camera."""
+
+    def __init__(self, folder: Path, class_names: Sequence[str], *, pictures: bool, save_as: str | None) -> None:
+        super().__init__()
+        self.folder, self._class_names, self._pictures, self._save_as = folder, class_names, pictures, save_as
+        self.counts, self.images = Counter(dict.fromkeys(class_names, 0)), 0
+        self.unreadable: list[str] = []
+        self._stems = UniqueStems(["classes"])
+        self._video: Any = None
+        self._video_stem = ""
+        self._labelled: list[Labelled] = []
+        self._json = self.enter_context(self.enter_context(atomic(folder / RESULTS_FILE)).open("w"))
+        self._json.write('{"images": [')
+        self.callback(self._finish)
+
+    def add(self, frame: Frame, prediction: Prediction) -> None:
+        self._json.write(("," if self.images else "") + "\n" + json.dumps(prediction.to_dict()))
+        self.images += 1
+        self.counts.update(prediction.names)
+        if not frame.index:
+            self._end_video()
+            self._video_stem = self._stems.take(Path(frame.file or "image").stem)
+        stem = self._video_stem if frame.index is None else f"{self._video_stem}_{frame.index:06d}"
+        if self._pictures and frame.index is None:
+            (self.folder / f"{stem}.jpg").write_bytes(as_jpeg(prediction.draw()))
+        elif self._pictures:
+            self._add_video_frame(frame, prediction)
+        if self._save_as:
+            self._add_labels(frame, prediction, stem)
+
+    def _add_video_frame(self, frame: Frame, prediction: Prediction) -> None:
+        if self._video is None:
+            path = self.folder / f"{self._video_stem}.mp4"
+            self._video = cv2.VideoWriter(
+                str(path), cv2.VideoWriter.fourcc(*"mp4v"), frame.rate, size_of(frame.pixels())
+            )
+            if not self._video.isOpened():
+                raise InputError(f"Cannot write the video {path}. Use --no-pictures, or another --output.")
+        self._video.write(cv2.cvtColor(prediction.draw(), cv2.COLOR_RGB2BGR))
+
+    def _end_video(self) -> None:
+        if self._video is not None:
+            self._video.release()
+            self._video = None
+
+    def _add_labels(self, frame: Frame, prediction: Prediction, stem: str) -> None:
+        """Beside a clean copy of the image, which is how labelling tools look for them."""
+        folder = self.folder / _LABEL_FOLDER
+        folder.mkdir(exist_ok=True)
+        name = stem + (Path(frame.file or "").suffix if frame.index is None else ".jpg")
+        if frame.index is None:
+            shutil.copyfile(frame.file or "", folder / name)
+        else:
+            (folder / name).write_bytes(as_jpeg(frame.pixels(), 95))
+        image = Labelled(name, size_of(frame.pixels()), Truth.of(prediction.boxes, prediction.labels))
+        if self._save_as == "voc":
+            (folder / f"{stem}.xml").write_text(voc_xml(image, self._class_names), encoding="utf-8")
+        elif self._save_as == "yolo":
+            (folder / f"{stem}.txt").write_text(yolo_rows(image))
+        else:
+            self._labelled.append(image)
+
+    def _finish(self) -> None:
+        self._end_video()
+        self._json.write(f'\n], "counts": {json.dumps(self.counts)}, "unreadable": {json.dumps(self.unreadable)}}}\n')
+        folder = self.folder / _LABEL_FOLDER
+        if self._save_as == "yolo" and self.images:
+            (folder / "classes.txt").write_text("".join(f"{name}\n" for name in self._class_names), encoding="utf-8")
+        elif self._save_as == "coco" and self.images:
+            write_json(folder / "_annotations.coco.json", coco_document(self._labelled, self._class_names), indent=None)
