@@ -17,6 +17,7 @@ class Entry(NamedTuple):
 
 
 _CATALOG = {
+    "compact": Entry("compact", ()),
     "resnet18": Entry("resnet", ("imagenet",)),
     "resnet34": Entry("resnet", ("imagenet",)),
     "resnet50": Entry("resnet", ("coco", "imagenet")),

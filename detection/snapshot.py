@@ -68,7 +68,7 @@ def load_network(path: Path) -> tuple["keras.Model", Card]:
     start_tensorflow()
     import keras
 
-    from detection.model import prediction_model, training_model  # noqa: F401  (they register their names)
+    import detection.model  # noqa: F401  (it registers the layers)
 
     with _explained(path):
         _refuse_code(_read_description(path)[0], path)
@@ -79,7 +79,7 @@ def load_network(path: Path) -> tuple["keras.Model", Card]:
 def network_from_config(config: dict[str, Any], source: Path) -> "keras.Model":
     import keras
 
-    from detection.model import layers  # noqa: F401  (it registers their names)
+    import detection.model  # noqa: F401  (it registers the layers)
 
     _refuse_code(config, source)
     return keras.saving.deserialize_keras_object(config, safe_mode=True)

@@ -11,9 +11,11 @@ import tf2onnx
 from onnx import numpy_helper
 
 from detection.card import Card
+from detection.deploy.quantization import Node, between_convolutions
 from detection.deploy.runtimes import CARD_KEY
 
 _OPSET = 17
+_QUANTIZED_OPS = ("Conv", "Add", "Relu", "Clip", "MaxPool", "Pad", "Resize")
 
 
 def write_onnx(function: Any, card: Card, path: Path, calibration: Sequence[np.ndarray]) -> None:
@@ -64,17 +66,6 @@ def _quantized(model: onnx.ModelProto, path: Path, calibration: Sequence[np.ndar
 
 
 def _feature_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The nodes from the first convolution up to the last ones. The predictors and all after them stay float."""
-    downstream: set[str] = set()
-    for node in graph.node:
-        if node.op_type == "Conv" or downstream.intersection(node.input):
-            downstream.update(node.output)
-    feeding: set[str] = set()
-    names = []
-    for node in reversed(graph.node):
-        is_inner = bool(feeding.intersection(node.output))
-        if is_inner or node.op_type == "Conv":
-            feeding.update(node.input)
-        if is_inner and node.output[0] in downstream and node.op_type in ("Conv", "Add", "Relu", "MaxPool", "Clip"):
-            names.append(node.name)
-    return names
+    nodes = [Node(node.name, node.op_type == "Conv", node.input, node.output) for node in graph.node]
+    inner = between_convolutions(nodes)
+    return [node.name for node in graph.node if node.name in inner and node.op_type in _QUANTIZED_OPS]

@@ -68,30 +68,52 @@ def _suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[s
     # Each class moves to a square of its own in a plane, which keeps the numbers small enough for float32.
     side, classes = math.ceil(math.sqrt(class_count)), np.arange(class_count) * (not facts.class_agnostic)
     shifts = np.float32(np.stack([classes % side, classes // side] * 2, axis=1) * (max(card.image_size) + 2))
+    points = slots // class_count
+    boxes, labels = _take(boxes, points), slots - points * class_count
+    low, high = boxes[..., :2], boxes[..., 2:]
+    # Runtimes also differ on empty boxes.
+    apart = tf.concat([low, tf.maximum(high, low + 0.25)], axis=2) + tf.gather(shifts, labels)
+    kept = _survivors(apart, ranks, card.max_detections, facts.nms_threshold)
 
-    def one_image(image: tuple[Any, ...]) -> tuple[Any, ...]:
-        boxes, scores, slots, ranks = image
-        points = slots // class_count
-        boxes, labels = tf.gather(boxes, points), slots - points * class_count
-        # Runtimes also differ on empty boxes.
-        solid = tf.concat([boxes[:, :2], tf.maximum(boxes[:, 2:], boxes[:, :2] + 0.25)], axis=1)
+    real = tf.cast(kept >= 0, tf.int32)
+    kept, shown = kept * real, tf.cast(real, tf.float32)
+    return {
+        "boxes": _take(tf.concat([low, tf.maximum(high, low)], axis=2), kept) * shown[..., None],
+        "scores": _take(scores, kept) * shown,
+        "labels": (_take(labels, kept) + 1) * real - 1,
+        "num_detections": tf.reduce_sum(real, axis=1),
+    }
+
+
+def _take(values: Any, indices: Any) -> Any:
+    """Each image's own rows: values [batch, N, ...] and indices [batch, K] give [batch, K, ...]."""
+    starts = tf.range(indices.shape[0] or tf.shape(indices)[0])[:, None] * values.shape[1]
+    return tf.gather(tf.reshape(values, (-1, *values.shape[2:])), indices + starts)
+
+
+def _survivors(boxes: Any, ranks: Any, limit: int, iou_threshold: float) -> Any:
+    """[batch, limit] indices, padded with -1."""
+
+    def of_image(index: Any) -> Any:
         kept, found = tf.raw_ops.NonMaxSuppressionV4(
-            boxes=solid + tf.gather(shifts, labels),
-            scores=ranks,
-            max_output_size=card.max_detections,
-            iou_threshold=facts.nms_threshold,
+            boxes=tf.gather(boxes, index),
+            scores=tf.gather(ranks, index),
+            max_output_size=limit,
+            iou_threshold=iou_threshold,
             score_threshold=0.5,
             pad_to_max_output_size=True,
         )
-        real = tf.cast(np.arange(card.max_detections, dtype=np.int32) < found, tf.int32)
-        kept, shown = tf.reshape(kept, (card.max_detections,)) * real, tf.cast(real, tf.float32)
-        boxes = tf.gather(tf.concat([boxes[:, :2], tf.maximum(boxes[:, 2:], boxes[:, :2])], axis=1), kept)
-        return boxes * shown[:, None], tf.gather(scores, kept) * shown, (tf.gather(labels, kept) + 1) * real - 1
+        real = tf.cast(np.arange(limit, dtype=np.int32) < found, tf.int32)
+        return tf.reshape((kept + 1) * real - 1, (1, limit))
 
     if boxes.shape[0] == 1:  # no loop, which accelerators lack
-        boxes, scores, labels = (part[None] for part in one_image((boxes[0], scores[0], slots[0], ranks[0])))
-    else:
-        kinds = (tf.float32, tf.float32, tf.int32)
-        boxes, scores, labels = tf.map_fn(one_image, (boxes, scores, slots, ranks), fn_output_signature=kinds)
-    found = tf.reduce_sum(tf.cast(labels >= 0, tf.int32), axis=1)
-    return {"boxes": boxes, "scores": scores, "labels": labels, "num_detections": found}
+        return of_image(0)
+    # A plain loop that appends rows, since LiteRT miscompiles the tensor lists behind `map_fn`.
+    batch = tf.shape(boxes)[0]
+    _, table = tf.while_loop(
+        lambda index, table: index < batch,
+        lambda index, table: (index + 1, tf.concat([table, of_image(index)], axis=0)),
+        (0, tf.zeros((1, limit), tf.int32)),
+        shape_invariants=(tf.TensorShape(()), tf.TensorShape((None, limit))),
+    )
+    return table[1:]
