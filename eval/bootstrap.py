@@ -6,11 +6,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from eval.matching import Matches
-from eval.voc_metric import FALSE_ALARM, HIT
+from eval.voc_metric import ELEVEN_RECALLS, FALSE_ALARM, HIT
 
 RESAMPLES = 400
-# Recalls at which precision is read. VOC 2007's are a hair low, so that a recall of exactly 0.3 reaches 0.3.
-_RECALLS = {"coco": np.linspace(0, 1, 101), "voc07": np.linspace(0, 1, 11) - 1e-12}
+_RECALLS = {"coco": np.linspace(0, 1, 101), "voc07": ELEVEN_RECALLS}  # at which precision is read
 
 
 def draw_weights(groups: Sequence[Hashable], resamples: int = RESAMPLES) -> np.ndarray:

@@ -14,7 +14,7 @@ def default_mode(monitor: str) -> str:
 
 
 class MonitoringCallback(keras.callbacks.Callback):
-    """A `monitor` that is given must be in the logs of the first evaluated epoch. None means mAP, where it is logged."""
+    """A `monitor` that is given must be in the logs of the first evaluated epoch. None means mAP, if logged."""
 
     def __init__(self, monitor: str | None, mode: str | None, every: int) -> None:
         super().__init__()

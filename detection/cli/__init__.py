@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -17,7 +16,6 @@ from typing import Any, NoReturn
 from detection import console
 from detection.errors import InputError, RunError, Terminated, suggest
 
-STARTED = time.monotonic()
 _COMMANDS = {
     "train": "train a detector, and keep the epoch with the best mAP",
     "evaluate": "run a model on a split and score it",

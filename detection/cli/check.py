@@ -44,9 +44,8 @@ def run(options: argparse.Namespace) -> Reply:
     failed = bool(errors) and not (options.skip_bad_files and all(problem.image for problem in errors))
     if options.preview:
         refuse_inside(Path(options.preview), dataset, "--preview")
-        console.say(
-            f"Drew {console.count(write_preview(dataset, problems, Path(options.preview)), 'image')} in {options.preview}"
-        )
+        drawn = write_preview(dataset, problems, Path(options.preview))
+        console.say(f"Drew {console.count(drawn, 'image')} in {options.preview}")
     if problems:
         console.say(summarize(problems, _EXAMPLES))
     content = _content(dataset, problems)

@@ -2,9 +2,9 @@
 
 import argparse
 import shlex
+import time
 from collections import defaultdict
 
-from detection import cli
 from detection.cli.shared import Reply, add_option
 from detection.config import FORMATS
 from detection.options import OPTIONS, gather
@@ -26,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Reply:
+    started = time.monotonic()
     from detection.training.api import run_training
 
     chosen = gather({name: getattr(options, name) for name in OPTIONS}, options.config)
-    outcome = run_training(chosen, (), cli.STARTED)
+    outcome = run_training(chosen, (), started)
     return Reply(outcome.to_dict(), _summary(outcome, chosen))
 
 

@@ -53,7 +53,8 @@ def expand(source: str | Path | int, leave_out: Path | None = None) -> list[str 
 
 def read_frames(sources: Iterable[str | int], on_failure: Callable[[InputError], None]) -> Iterator[Frame]:
     for video, group in itertools.groupby(sources, is_video):
-        parts = itertools.chain.from_iterable(map(_video_frames, group)) if video else map_ahead(_image_frame, group)
+        alike = list(group)
+        parts = itertools.chain.from_iterable(map(_video_frames, alike)) if video else map_ahead(_image_frame, alike)
         for part in parts:
             if isinstance(part, InputError):
                 on_failure(part)

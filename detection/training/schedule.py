@@ -9,6 +9,16 @@ from detection.training.state import Position
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.08, 500
 _FINAL_RATE_SHARE = 0.02
 _CLOSING_SECONDS = 4.0  # for the report and the exit
+MOSAIC_UNTIL = 0.8  # of the run; the rest shows images as they are in use
+_MOSAIC_MIN_PASSES = 10  # a shorter run has nothing to gain, since it has no time to overfit
+
+
+def last_mosaic_step(config: Config, images: int) -> float:
+    """Where only the time is limited, the step is not known ahead."""
+    if config.epochs is None:
+        return math.inf
+    steps = config.epochs * (config.steps_per_epoch or 1)
+    return MOSAIC_UNTIL * steps if steps * config.batch_size >= _MOSAIC_MIN_PASSES * images else 0
 
 
 class Schedule:

@@ -269,7 +269,7 @@ class Session:
         except (tf.errors.ResourceExhaustedError, MemoryError) as error:
             raise RunError(
                 f"Out of memory. Lower --batch-size (now {self.config.batch_size}; --accumulate makes up for it) or "
-                f"--image-size (now {self.config.image_size}), or use --precision mixed_float16 or a smaller --backbone."
+                f"--image-size (now {self.config.image_size}), or use --precision mixed_float16."
             ) from error
         except tf.errors.OpError as error:
             if Role.from_environment().workers == 1:

@@ -13,11 +13,12 @@ from detection.callbacks.pictures import TrainingPictures, ValidationPictures
 from detection.callbacks.validation_loss import ValidationLoss
 from detection.config import Config
 from detection.data.augment import NO_AUGMENTATION, Augmentation
-from detection.data.batches import EvaluationBatches, TrainingBatches
+from detection.data.batches import EvaluationBatches, TrainingBatches, turns_of
 from detection.data.dataset import Record
 from detection.training.distribution import Machines
 from detection.training.interrupts import Interrupts
 from detection.training.plan import Plan
+from detection.training.schedule import last_mosaic_step
 from detection.training.validation import SharedEvaluation
 from eval.scoring import Rules
 
@@ -31,6 +32,7 @@ def training_batches(plan: Plan) -> TrainingBatches:
         seed=config.seed,
         augmentation=Augmentation(flip=config.flip, rot90=config.rot90),
         tile=card.tile,
+        mosaic_until=last_mosaic_step(config, len(turns_of(plan.dataset.splits["train"], card.tile))),
     )
 
 

@@ -99,9 +99,15 @@ def _assign_splits(reading: Reading, layout: Layout) -> None:
     files = reading.files
     by_image = {record.path: record for record in reading.records if record.path}
     listed = {split: _images_of(reading, layout, split, entries) for split, entries in layout.entries.items()}
+    named_lists = {posixpath.basename(entry) for entries in layout.entries.values() for entry in entries}
     for path in files.with_suffix(".txt"):
         split = usual_split_name(stem_of(path), whole=True)
-        if split and not layout.entries.get(split) and is_image_list(path):
+        if (
+            split
+            and posixpath.basename(path) not in named_lists
+            and not layout.entries.get(split)
+            and is_image_list(path)
+        ):
             listed.setdefault(split, []).extend(_read_list(reading, path, split))
     if listed.get("val") and listed.get("val") == listed.get("train"):
         del listed["val"]  # a common way to say that there is no validation split

@@ -1,0 +1,45 @@
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from backbones import STRIDES, WeightsError, build_backbone
+from backbones.weights import load_resnet_tensors
+from helpers import FIXTURES
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_resnet_gives_timms_features(name):
+    """benchmarks/timm_fingerprint.py wrote the fixture."""
+    pixels = np.random.RandomState(0).randint(0, 256, (1, 97, 130, 3)).astype(np.float32)
+    features = build_backbone(name, weights="imagenet")(pixels)
+    for ours, theirs in zip(features, json.loads((FIXTURES / "timm.json").read_text())[name], strict=True):
+        assert list(ours.shape) == theirs["shape"]
+        np.testing.assert_allclose(np.ravel(ours)[theirs["indices"]], theirs["values"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["compact", "resnet34", "mobilenetv2", "mobilenetv3small", "mobilenetv3large", "efficientnetb0"]
+)
+def test_maps_have_the_declared_strides(name):
+    shapes = build_backbone(name, weights="none").compute_output_shape((1, 64, 128, 3))
+    assert [shape[1:3] for shape in shapes] == [(64 // stride, 128 // stride) for stride in STRIDES]
+
+
+def test_a_failed_download_names_the_option(monkeypatch):
+    def offline(*arguments):
+        raise OSError("no route")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    with pytest.raises(WeightsError, match=r"no route.*--weights"):
+        build_backbone("resnet101")
+
+
+def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
+    tensors = load_resnet_tensors("resnet18", "imagenet")
+    save_file(tensors, tmp_path / "mine.safetensors")
+    assert build_backbone("resnet18", weights="mine.safetensors").get_layer("conv1").get_weights()[0].any()
+    with pytest.raises(WeightsError, match="Check --backbone"):
+        build_backbone("resnet34", weights="mine.safetensors")

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from boxwright import train
+from detection.boxes import Size
+from detection.data.sample import write_sample
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Ours is new for each run of the tests; downloaded weights stay where they are."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    os.environ.setdefault("HF_HOME", str(usual / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def own_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """VOC data with 8 training and 5 validation images."""
+    folder = tmp_path_factory.mktemp("data") / "shapes"
+    write_sample("voc", folder, {"train": 8, "val": 5}, Size(128, 96))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def overfitted(shapes, tmp_path_factory):
+    """A run at batch size 1 that validates on its eight training images."""
+    options = {"backbone": "compact", "fpn": "fpn", "width": 32, "batch_size": 1, "epochs": 3, "steps_per_epoch": 300}
+    return train("voc", shapes, val_split="train", flip="none", snapshot_path=tmp_path_factory.mktemp("run"), **options)

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from boxwright import load_dataset
+from detection.boxes import Size
+from detection.data.augment import Augmentation, Sample, compose
+from detection.data.background import map_ahead
+from detection.data.batches import TrainingBatches
+from helpers import write, write_voc
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_white_rectangles_box_fits_it_after_augmentation(seed):
+    random = np.random.default_rng(seed)
+    image = np.zeros((*random.integers(70, 110, 2), 3), np.uint8)
+    (x, y), (width, height) = random.integers(15, 40, 2), random.integers(8, 30, 2)
+    image[y : y + height, x : x + width] = 255
+    sample = Sample(image, np.array([[x, y, x + width, y + height]], float), np.zeros(1, int), np.zeros(1, bool))
+    result = compose([sample], Size(128, 112), Augmentation(flip="hv", rot90=True), random)
+    padding = (result.image == 114).all(axis=2)
+    grey = result.image.mean(axis=2)
+    rows, columns = np.nonzero((grey > (grey.max() + grey.min()) / 2 + 10) & (grey > 135) & ~padding)
+    np.testing.assert_allclose(result.boxes[0], [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1)
+
+
+def test_flip_none_never_mirrors():
+    image = np.zeros((64, 64, 3), np.uint8)
+    sample = Sample(image, np.array([[20, 20, 24, 24], [40, 40, 44, 44]], float), np.arange(2), np.zeros(2, bool))
+
+    def orders(flip):
+        results = (
+            compose([sample], Size(64, 64), Augmentation(flip=flip), np.random.default_rng(n)) for n in range(40)
+        )
+        return {tuple(each.boxes[0, :2] < each.boxes[1, :2]) for each in results}
+
+    assert orders("none") == {(True, True)}
+    assert orders("h") == {(True, True), (False, True)}
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(shapes):
+    records = load_dataset("voc", shapes).splits["train"]
+
+    def batches(seed):
+        return TrainingBatches(records, Size(64, 64), batch_size=4, seed=seed, augmentation=Augmentation())
+
+    in_threads = list(map_ahead(batches(0).batch, range(9), 3))
+    np.testing.assert_equal(batches(0).batch(7), in_threads[7])
+    np.testing.assert_equal(batches(0).batch(7, slice(2, 4)).images, in_threads[7].images[2:])
+    assert not np.array_equal(batches(1).batch(7).images, in_threads[7].images)
+    assert sorted(batches(0).files(2) + batches(0).files(3)) == sorted(record.name for record in records)
+
+
+def test_difficult_boxes_are_masked_and_no_targets(tmp_path):
+    source = write_voc(tmp_path, "a", ("cat", 1, 1, 40, 40), ("cat", 61, 41, 100, 80))
+    write(source, source.read_text().replace("<name>", "<difficult>1</difficult><name>", 1))
+    still = Augmentation(flip="none", zoom=1, shift=0)
+    batches = TrainingBatches(
+        load_dataset("voc", tmp_path).records, Size(120, 80), batch_size=1, seed=0, augmentation=still
+    )
+    targets = batches.batch(0).targets
+    assert targets["boxes"][targets["labels"] >= 0].tolist() == [[60, 40, 100, 80]]
+    assert targets["ignored"][0, :10, :10].all()
+    assert targets["ignored"].sum() == 100

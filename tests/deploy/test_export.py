@@ -1,0 +1,155 @@
+import json
+import re
+import shutil
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+from boxwright import InputError, load
+from detection.data.images import read_image
+from detection.deploy import exporters, folding
+from detection.deploy.runtimes import open_runtime
+from detection.errors import RunError
+from detection.model.network import build_network
+from eval.runner import unpack
+from helpers import ROOT, cli, cli_without_tensorflow, python
+
+FILES = {"keras": "m.keras", "savedmodel": "m", "onnx": "m.onnx", "litert": "m.tflite"}
+
+
+@pytest.fixture(scope="module")
+def exports(overfitted, tmp_path_factory):
+    folder, detector = tmp_path_factory.mktemp("exports"), load(overfitted.folder)
+    return {name: detector.export(folder / file, format=name) for name, file in FILES.items()}
+
+
+@pytest.fixture(scope="module")
+def snapshot(overfitted):
+    return open_runtime(overfitted.folder)
+
+
+@pytest.fixture(scope="module")
+def picture(shapes):
+    return read_image(shapes / "JPEGImages/train_000.jpg")
+
+
+def assert_same_detections(got, wanted, pixels):
+    for ours, theirs in zip(unpack(got), unpack(wanted), strict=True):
+        ours, theirs = (each[each.scores > 0.05] for each in (ours, theirs))
+        assert ours.labels.tolist() == theirs.labels.tolist()
+        np.testing.assert_allclose(ours.scores, theirs.scores, atol=2e-3)
+        np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=pixels)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_export_gives_the_snapshots_answers(name, exports, overfitted, snapshot, shapes, picture):
+    runtime = open_runtime(exports[name])
+    for size in [(128, 96), (900, 200), (150, 700), (4000, 3000)]:
+        images = cv2.resize(picture, size)[None]
+        images = np.concatenate([images, np.zeros_like(images)]) if size[0] < 4000 else images
+        assert_same_detections(runtime(images), snapshot(images), max(size) / 1000)
+    assert load(exports[name]).evaluate("voc", shapes, split="train")["mAP"] == pytest.approx(overfitted.mAP, abs=0.003)
+    beside = json.loads(exports[name].with_name(f"{FILES[name]}.json").read_text())
+    assert (beside["class_names"], beside["color_order"]) == (["cross", "ring", "star", "triangle"], "RGB")
+    assert beside["suggested_threshold"] == runtime.card.suggested_threshold == snapshot.card.suggested_threshold
+    assert str(shapes) not in runtime.card.to_json()
+
+
+def test_graphs_hold_no_batch_norm_and_no_flex_ops(exports):
+    assert "BatchNormalization" not in {node.op_type for node in onnx.load(exports["onnx"]).graph.node}
+    ops = {op["op_name"] for op in Interpreter(str(exports["litert"]))._get_ops_details()}
+    assert "CONV_2D" in ops
+    assert not any(op.startswith("Flex") for op in ops)
+
+
+@pytest.mark.parametrize("name", ["onnx", "litert"])
+def test_no_one_and_the_most_detections(name, overfitted, snapshot, picture):
+    blank = np.full_like(picture, 114)
+    single = blank.copy()
+    x1, y1, x2, y2 = snapshot(picture[None])["boxes"][0, 0].round().astype(int)
+    single[y1:y2, x1:x2] = picture[y1:y2, x1:x2]
+    images = np.stack([blank, single, picture])
+    scores = snapshot(images)["scores"]
+    threshold = (max(scores[0, 0], scores[1, 1]) + min(scores[1, 0], scores[2, 1])) / 2
+    path = load(overfitted.folder).export(FILES[name], score_threshold=threshold, max_detections=2)
+    outputs = open_runtime(path)(images)
+    assert outputs["num_detections"].tolist() == [0, 1, 2]
+    assert (outputs["labels"] == -1).tolist() == [[True, True], [False, True], [False, False]]
+
+
+@pytest.mark.parametrize("name", ["onnx", "litert"])
+def test_the_documented_program_and_predict_agree_without_tensorflow(name, exports, shapes, tmp_path):
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
+    (program,) = [each for each in programs if f"detector{exports[name].suffix}" in each]
+    assert len([line for line in program.splitlines() if line]) <= 10
+    shutil.copy(exports[name], f"detector{exports[name].suffix}")
+    shutil.copy(f"{exports[name]}.json", f"detector{exports[name].suffix}.json")
+    cv2.imwrite("photo.jpg", cv2.resize(cv2.imread(str(shapes / "JPEGImages/train_001.jpg")), (517, 333)))
+    lines = [line.split() for line in python(program).out.splitlines()]
+    found = cli_without_tensorflow("predict", exports[name], "photo.jpg", "--json").json["images"][0]["detections"]
+    assert [line[0] for line in lines] == [each["label"] for each in found] != []
+    np.testing.assert_allclose(np.float32([line[2:] for line in lines]), [each["box"] for each in found], atol=0.05)
+    assert cli_without_tensorflow("evaluate", exports[name], "voc", shapes).status == 0
+
+
+def test_a_fixed_graph_without_nms_runs_in_opencv(overfitted, snapshot, picture):
+    assert cli("export", overfitted.folder, "--output", "raw.onnx", "--no-nms", "--input-size", "128x96").status == 0
+    runtime, network = open_runtime("raw.onnx"), cv2.dnn.readNetFromONNX("raw.onnx")
+    network.setInput(picture[None])
+    for name, got in zip(("boxes", "scores"), network.forward(["boxes", "scores"]), strict=True):
+        np.testing.assert_allclose(got, runtime.outputs(picture[None])[name], atol=1e-2)
+    assert_same_detections(runtime(picture[None]), snapshot(picture[None]), 0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "share"), [("onnx", "int8", 0.32), ("litert", "int8", 0.32), ("onnx", "fp16", 0.55)]
+)
+def test_quantized_files_are_small_and_nearly_as_good(name, kind, share, overfitted):
+    said = cli("export", overfitted.folder, "--format", name, "--quantize", kind, "--json")
+    whole, small = said.json["comparison"].values()
+    assert small["bytes"] < share * whole["bytes"]
+    assert small["mAP"] == pytest.approx(whole["mAP"], abs=0.03)
+
+
+@pytest.mark.parametrize("fault", ["colours swapped", "bias lost"])
+def test_a_mismatch_is_an_error_and_leaves_no_file(fault, overfitted, tmp_path, monkeypatch):
+    fold, write = folding._folded_weights, exporters.WRITERS["keras"]
+
+    def swapping(model, *rest):
+        stem = model.network.get_layer("stem_folded1")
+        stem.kernel.assign(stem.kernel.numpy()[:, :, ::-1])
+        write(model, *rest)
+
+    if fault == "bias lost":
+        monkeypatch.setattr(folding, "_folded_weights", lambda *layers: [fold(*layers)[0], fold(*layers)[1] * 0.9])
+    else:
+        monkeypatch.setitem(exporters.WRITERS, "keras", swapping)
+    with pytest.raises(RunError, match="differs from the snapshot"):
+        load(overfitted.folder).export("bad.keras")
+    assert not list(tmp_path.iterdir())
+
+
+def test_folding_serves_depthwise_and_shared_convolutions():
+    network = build_network(1, backbone="mobilenetv2", weights="none", fpn="bifpn", n_stage=3, min_stride=8, width=8)
+    random = np.random.default_rng(0)
+    for variable in (each for each in network.weights if "_norm" in each.path or "BN" in each.path):
+        variable.assign(variable + random.uniform(0, 0.3, variable.shape))
+    folded, images = folding.for_inference(network), np.float32(random.uniform(0, 255, (1, 64, 64, 3)))
+    assert not [layer for layer in folded.layers if "BatchNorm" in type(layer).__name__]
+    np.testing.assert_allclose(folded(images)["boxes"], network(images)["boxes"], atol=1e-2)
+
+
+def test_refusals(overfitted, monkeypatch):
+    detector = load(overfitted.folder)
+    with pytest.raises(InputError, match="no earlier export"):
+        detector.export(overfitted.best_snapshot)
+    with pytest.raises(InputError, match="no earlier export"):
+        detector.export(overfitted.folder, format="savedmodel")
+    with pytest.raises(InputError, match=r"must end in \.onnx"):
+        detector.export("m.keras", format="onnx")
+    monkeypatch.setattr("detection.errors.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"pip install.*\[onnx\]"):
+        detector.export("m.onnx")

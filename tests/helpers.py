@@ -1,0 +1,151 @@
+"""Small datasets of our own, the public ones, and ways to call the command line."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from detection.cli import main
+from eval.types import Detections, ImageResult, Truth
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+# The quickest real model.
+TINY = {"backbone": "compact", "fpn": "simple", "width": 16, "image_size": 64, "pictures_every": 0, "verbose": 0}
+
+
+def public_data(name):
+    path = Path(os.environ.get("BOXWRIGHT_TEST_DATA", ROOT.parent / "shared" / "data"), name).absolute()
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent; set BOXWRIGHT_TEST_DATA")
+    return path
+
+
+class Said(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(*words):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        status = main([str(word) for word in words])
+    return Said(status, out.getvalue(), err.getvalue())
+
+
+def flags(options):
+    return [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def python(code, *arguments, **options):
+    """Runs code in a fresh process."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return Said(done.returncode, done.stdout, done.stderr)
+
+
+def cli_without_tensorflow(*words):
+    block = "import sys; sys.modules['tensorflow'] = sys.modules['keras'] = None"
+    return python(f"{block}; from detection.cli import main; sys.exit(main())", *words)
+
+
+def noise(seed, size=(120, 80)):
+    """A smooth picture that resembles no other seed's."""
+    return cv2.resize(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8), size)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def write_image(path, pixels=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(noise(list(str(path.parts[-3:]).encode())) if pixels is None else pixels).save(path, **options)
+    return path
+
+
+def voc_xml(*objects, head=""):
+    """Each object is a name and four corners, as written."""
+    tags = ("xmin", "ymin", "xmax", "ymax")
+    body = "".join(
+        f"<object><name>{name}</name><bndbox>{''.join(f'<{t}>{v}</{t}>' for t, v in zip(tags, box, strict=True))}"
+        "</bndbox></object>"
+        for name, *box in objects
+    )
+    return f"<annotation>{head}{body}</annotation>"
+
+
+def write_voc(folder, stem, *objects, pixels=None, head=""):
+    write_image(folder / f"{stem}.jpg", pixels)
+    return write(folder / f"{stem}.xml", voc_xml(*objects, head=head))
+
+
+def coco_file(names, boxes, categories=((1, "cat"),)):
+    """`boxes` are an image's position, a category id and a bbox."""
+    return {
+        "images": [{"id": number, "file_name": name} for number, name in enumerate(names)],
+        "annotations": [{"image_id": image, "category_id": label, "bbox": box} for image, label, box in boxes],
+        "categories": [{"id": key, "name": name} for key, name in categories],
+    }
+
+
+def boxes_by_stem(dataset):
+    return {
+        record.stem: sorted(
+            [dataset.class_names[label], *box]
+            for label, box in zip(record.targets.labels, record.targets.boxes.round(2).tolist(), strict=True)
+        )
+        for record in dataset.records
+    }
+
+
+def random_results(seed, images=12, classes=3):
+    """Boxes on a coarse grid and scores in tenths, so that overlaps and scores tie. Some are crowds."""
+    random, results = np.random.default_rng(seed), {}
+    for key in range(images):
+        count = random.integers(0, 7)
+        corners = random.integers(0, 12, (count, 2)) * 10.0
+        boxes = np.hstack([corners, corners + random.integers(1, 14, (count, 2)) * 10])
+        truth = Truth.of(boxes, random.integers(classes, size=count), iscrowd=random.random(count) < 0.15)
+        picks = random.integers(count, size=2 * count) if count else np.zeros(0, int)
+        labels = np.where(
+            random.random(len(picks)) < 0.85, truth.labels[picks], random.integers(classes, size=len(picks))
+        )
+        moved = boxes[picks] + random.integers(-1, 2, (len(picks), 4)) * 4
+        results[key] = ImageResult(truth, Detections.of(moved, random.integers(1, 10, len(picks)) / 10, labels))
+    return results
+
+
+def start_run(data, options, *, devices=None, **environment):
+    """Starts training/scripted_run.py."""
+    command = [sys.executable, ROOT / "tests/training/scripted_run.py", data, json.dumps(TINY | options, default=str)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command + [str(devices)] * bool(devices), env=os.environ | environment, **pipes)
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    return Said(process.returncode, out, err)
+
+
+def untimed(history):
+    return [{k: v for k, v in row.items() if k not in ("seconds", "images_per_second") and v == v} for row in history]

@@ -1,0 +1,65 @@
+import base64
+import csv
+import json
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from detection.training.state import write_history
+from helpers import cli, coco_file, write, write_image
+
+MARKUP = '<script>alert("$x^$")</script>'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_run_ends_with_a_page_that_needs_nothing_else(overfitted):
+    page = Page(overfitted.folder / "report.html")
+    assert f"{overfitted.mAP:.3f}" in page.text
+    assert sum(source.startswith("data:image/svg") for source in page.sources) == 4
+    assert all(source.startswith("data:") for source in page.sources)
+
+
+@pytest.mark.parametrize("with_images", [True, False])
+def test_markup_in_names_stays_text(tmp_path, with_images):
+    name = "<b onload=x>.jpg"
+    write(tmp_path / "data/labels.json", json.dumps(coco_file([name], [(0, 1, [1, 1, 30, 30])], [(1, MARKUP)])))
+    if with_images:
+        write_image(tmp_path / "data" / name)
+    rows = [{"image_id": 0, "category_id": 1, "bbox": [x, 1, 30, 30], "score": 1 / (70 - x)} for x in (1, 60)]
+    said = cli("score", write(tmp_path / "found.json", json.dumps(rows)), "coco", "data", "--report", "--json")
+    page = Page(tmp_path / "report.html")
+    assert page.tags.isdisjoint({"script"})
+    assert MARKUP in page.text
+    assert name in page.text
+    assert name in said.json["label_mistakes"][0]["file"]
+    assert any("image/jpeg" in source for source in page.sources) == with_images
+    for source in filter(lambda each: "svg" in each[:20], page.sources):
+        tags = [element.tag for element in ElementTree.fromstring(base64.b64decode(source.partition(",")[2])).iter()]
+        assert not any(re.search("script", tag) for tag in tags)
+
+
+def test_no_detections_still_make_a_report(shapes, tmp_path):
+    said = cli("score", write(tmp_path / "none.json", "[]"), "voc", shapes, "--report", "--json")
+    assert (said.json["mAP"], said.json["threshold"], said.json["interval"]) == (0, None, [0, 0])
+    assert "not found at all" in Page(tmp_path / "report.html").text
+
+
+def test_no_cell_of_the_history_is_a_formula(tmp_path):
+    write_history(tmp_path, [{"epoch": 1, "AP/=1+1": 0.5, "=mine": 2}])
+    with (tmp_path / "history.csv").open() as file:
+        assert next(csv.reader(file))[-2:] == ["'=mine", "AP/=1+1"]

@@ -1,0 +1,49 @@
+"""A tiny run in a process of its own: scripted_run.py DATA OPTIONS_AS_JSON [CPU_DEVICES]. Prints the outcome."""
+
+import json
+import os
+import sys
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from boxwright import train
+from detection.errors import RunError
+
+
+class Witness(keras.callbacks.Callback):
+    """Logs a score that peaks in epoch 2, keeps the last weights, and may die as it saves."""
+
+    def on_train_batch_end(self, batch, logs=None):
+        if os.environ.get("DIE_AT_STEP") == str(int(self.model.optimizer.iterations.numpy())):
+            os.kill(os.getpid(), 9)
+
+    def on_epoch_end(self, epoch, logs=None):
+        logs["score"] = -abs(epoch - 1)
+        self.weights = np.concatenate([each.ravel() for each in self.model.get_weights()])
+
+
+def die_in_a_save(name):
+    replace = os.replace
+
+    def dying(source, target, **options):
+        if str(target).endswith(name):
+            os.kill(os.getpid(), 9)
+        replace(source, target, **options)
+
+    os.replace = dying
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 3:
+        devices = [tf.config.LogicalDeviceConfiguration()] * int(sys.argv[3])
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
+    if name := os.environ.get("DIE_SAVING"):
+        die_in_a_save(name)
+    witness = Witness()
+    try:
+        run = train("voc", sys.argv[1], monitor="score", callbacks=[witness], **json.loads(sys.argv[2]))
+    except RunError as error:
+        sys.exit(str(error))
+    print(json.dumps(run.to_dict() | {"history": run.history, "weights": witness.weights.tolist()}))

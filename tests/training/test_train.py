@@ -1,0 +1,181 @@
+import csv
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from boxwright import InputError, load, train
+from detection.callbacks.loggers import TensorBoardLogger
+from detection.config import Config
+from detection.errors import RunError
+from detection.model.losses import detection_losses
+from detection.snapshot import load_network, read_card
+from detection.training.schedule import Schedule
+from detection.training.state import Position
+from detection.training.stepper import Stepper
+from helpers import TINY, cli, flags, noise, public_data, python, write, write_voc
+
+SHORT = TINY | {"epochs": 1, "steps_per_epoch": 2}
+
+
+def test_eight_images_are_overfitted_at_batch_size_one(overfitted):
+    assert overfitted.mAP > 0.9
+    assert {"config.yaml", "history.csv", "report.html", "pictures"} < {
+        each.name for each in overfitted.folder.iterdir()
+    }
+    assert overfitted.best_snapshot.name == f"voc_compact_fpn_3_{overfitted.best_epoch:02d}.keras"
+
+
+def test_a_fresh_process_gives_the_logged_map_in_any_order_without_noise(overfitted, shapes, tmp_path):
+    listing = shutil.copytree(shapes, tmp_path / "data") / "ImageSets/Main/train.txt"
+    write(listing, "\n".join(reversed(listing.read_text().split())))
+    words = ["evaluate", overfitted.folder, "voc", "data", "--split", "train", "--batch-size", 3, "--json"]
+    said = python("from detection.cli import main; main()", *words)
+    assert said.json["mAP"] == pytest.approx(overfitted.mAP, abs=1e-4)
+    assert said.err.splitlines() == [
+        "Split: train (8 images)",
+        "warning: The model was trained on 8 of these 8 images, which flatters its mAP.",
+    ]
+
+
+def test_a_watched_run_from_a_config_file(shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    options = TINY | {"epochs": 9, "steps_per_epoch": 3, "steps_per_execution": 2, "eval_every": 2, "val_loss": True}
+    options |= {"validation_steps": 1, "tensorboard": True, "wandb": "trial", "snapshot_format": "h5", "verbose": 1}
+    write(tmp_path / "run.yaml", yaml.safe_dump(options | {"format": "voc", "data": str(shapes)}))
+    said = cli("train", "--config", "run.yaml", "--epochs", 4, "--initial-epoch", 1, "--log-every", 4, "--json")
+    folder = tmp_path / said.json["run"]
+    rows = list(csv.DictReader((folder / "history.csv").open()))
+    assert [(row["epoch"], bool(row["mAP"]), bool(row["val_loss"])) for row in rows] == [
+        ("2", True, True),
+        ("3", False, False),
+        ("4", True, True),
+    ]
+    assert all(words in said.err for words in ("partial", "waiting for data", "compiles", "step 4/4"))
+    assert "failed" not in said.err
+    assert read_card(tmp_path / said.json["best_snapshot"]).epoch == said.json["best_epoch"]
+    assert yaml.safe_load((folder / "config.yaml").read_text())["image_size"] == "64x64"
+    assert [event.step for event in EventAccumulator(str(folder / "tensorboard")).Reload().Tensors("mAP")] == [2, 4]
+    assert b"box_loss" in next(folder.rglob("*.wandb")).read_bytes()
+
+
+def test_a_failing_logger_ends_nothing(tmp_path, capsys):
+    logger = TensorBoardLogger(write(tmp_path / "a_file", ""))
+    logger.on_train_begin(), logger.on_epoch_end(0, {"loss": 1}), logger.on_train_end()
+    assert capsys.readouterr().err.count("goes on without it") == 1
+
+
+def test_fine_tuning_keeps_shared_classes_and_the_held_out_images(overfitted, tmp_path, capsys):
+    for number in range(12):
+        write_voc(
+            tmp_path / "data", str(number), ("star", 5, 5, 50, 50), ("apple", 60, 5, 99, 50), ("ring", 5, 55, 50, 75)
+        )
+    options = {"epochs": 1, "steps_per_epoch": 1, "lr": 1e-12, "freeze_backbone": True, "pictures_every": 0}
+    run = train("voc", "data", weights=overfitted.folder, **options)
+    assert "New classes: apple." in capsys.readouterr().err
+    (parent, _), (child, card) = load_network(overfitted.best_snapshot), load_network(run.best_snapshot)
+    assert card.class_names == ("ring", "star", "apple")
+    old, new = (each.get_layer("head_classes").get_weights()[0] for each in (parent, child))
+    np.testing.assert_allclose(new[..., :2], old[..., 1:3], atol=1e-9)
+    np.testing.assert_equal(child.get_layer("stem_norm").get_weights(), parent.get_layer("stem_norm").get_weights())
+
+    (tmp_path / "data" / card.held_out[0].name).rename("data/renamed.jpg")
+    (tmp_path / "data" / card.held_out[0].name).with_suffix(".xml").rename("data/renamed.xml")
+    figures = load(run.folder).evaluate("voc", "data")
+    assert (figures["split"], figures["images"]) == ("held-out", len(card.held_out))
+    with pytest.raises(InputError, match="--backbone compact"):
+        train("voc", "data", weights=run.folder, backbone="resnet18")
+
+
+def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
+    """On a clock that each step moves by a second."""
+    now = [0.0]
+    monkeypatch.setattr("detection.training.stepper.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr("detection.training.api.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: now.__setitem__(0, now[0] + 1))
+    run = train(
+        "voc", shapes, time_limit=0.5, steps_per_epoch=7, eval_every=9, snapshots=False, callbacks=[clock], **TINY
+    )
+    assert 20 < now[0] <= 30
+    assert run.history[-1]["learning_rate"] < 0.05 * run.history[0]["learning_rate"]
+    assert run.best_epoch == run.epochs_run
+    assert sorted(path.name for path in run.folder.iterdir() if path.name[0] != ".") == [
+        "config.yaml",
+        "history.csv",
+        "report.html",
+    ]
+
+
+def test_the_rate_warms_up_and_decays():
+    schedule = Schedule(Config(epochs=100, steps_per_epoch=1, lr=1.0), 0)
+    rates = [schedule.learning_rate(Position(run_id="", epoch=step, step=step)) for step in range(100)]
+    assert (np.argmax(rates), round(max(rates), 1), round(rates[-1], 2)) == (7, 1, 0.02)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"precision": "mixed_float16"}, {"precision": "mixed_bfloat16"}, {"xla": True, "accumulate": 2}],
+    ids=str,
+)
+def test_precisions_and_xla_learn_with_one_trace(shapes, options):
+    seen = {}
+
+    class Look(keras.callbacks.Callback):
+        def on_train_end(self, logs=None):
+            outputs = self.model(np.zeros((1, 64, 64, 3), np.uint8))
+            seen.update({name: outputs[name].dtype.name for name in ("boxes", "logits_8")}, jit=self.model.jit_compile)
+
+    traces, call = [], keras.Model.train_step
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(keras.Model, "train_step", lambda self, data: traces.append(1) or call(self, data))
+        run = train(
+            "voc", shapes, callbacks=[Look()], **TINY | options | {"epochs": 2, "steps_per_epoch": 10, "image_size": 32}
+        )
+    assert run.history[1]["loss"] < run.history[0]["loss"]
+    assert len(traces) == 1
+    half = options.get("precision", "float32").removeprefix("mixed_")
+    assert seen == {"boxes": "float32", "logits_8": half, "jit": "xla" in options}
+
+
+def test_an_image_with_2000_boxes_trains_with_none_dropped(tmp_path):
+    boxes = [("dot", 1 + 6 * x, 1 + 6 * y, 5 + 6 * x, 5 + 6 * y) for x in range(50) for y in range(40)]
+    write_voc(tmp_path / "data", "full", *boxes, pixels=noise(0, (320, 256)))
+    slots = []
+    with pytest.MonkeyPatch.context() as patch:
+        loss = "detection.model.training_model.detection_losses"
+
+        patch.setattr(
+            loss, lambda outputs, targets: slots.append(targets["boxes"].shape[1]) or detection_losses(outputs, targets)
+        )
+        run = train("voc", "data", evaluation=False, **SHORT | {"image_size": 320})
+    assert slots == [2000]
+    assert read_card(run.best_snapshot).max_detections >= 2000
+    assert np.isfinite(run.history[0]["loss"])
+
+
+def test_tiny_coco_trains_and_scores():
+    said = cli("train", "coco", public_data("tiny_coco"), *flags(SHORT), "--json")
+    assert (said.status, said.json["protocol"]) == (0, "coco")
+    figures = cli("evaluate", said.json["run"], "coco", public_data("tiny_coco"), "--json").json
+    assert (figures["images"], len(figures["stats"]), figures["mAP"]) == (
+        50,
+        12,
+        pytest.approx(said.json["mAP"], abs=1e-4),
+    )
+
+
+def test_divergence_is_an_error_and_saves_nothing(shapes, tmp_path):
+    with pytest.raises(RunError, match="Lower --lr"):
+        train("voc", shapes, lr=1e30, snapshot_path="run", **SHORT | {"steps_per_epoch": 5})
+    assert not list(tmp_path.rglob("*.keras"))
+
+
+def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
+    monkeypatch.setattr(Stepper, "_train", lambda *arguments: tf.zeros((2**20,) * 3))
+    said = cli("train", "voc", shapes, *flags(SHORT))
+    assert said.status == 1
+    assert "Lower --batch-size" in said.err
