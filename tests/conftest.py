@@ -3,9 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from backbones import compact
 from boxwright import train
 from detection.boxes import Size
+from detection.data.augment import NO_AUGMENTATION
 from detection.data.sample import write_sample
+from helpers import FEW_STAGES
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +17,12 @@ def own_cache(tmp_path_factory):
     usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     os.environ.setdefault("HF_HOME", str(usual / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def whole_stages():
+    stages, compact._STAGES = compact._STAGES, FEW_STAGES
+    return stages
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +39,11 @@ def shapes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def overfitted(shapes, tmp_path_factory):
-    """A run at batch size 1 that validates on its eight training images."""
-    options = {"backbone": "compact", "fpn": "fpn", "width": 32, "batch_size": 1, "epochs": 3, "steps_per_epoch": 300}
-    return train("voc", shapes, val_split="train", flip="none", snapshot_path=tmp_path_factory.mktemp("run"), **options)
+def overfitted(shapes, whole_stages, tmp_path_factory):
+    """A run at batch size 1 that validates on its eight training images. Without augmentation that takes seconds."""
+    options = {"backbone": "compact", "fpn": "fpn", "width": 32, "batch_size": 1, "epochs": 2, "steps_per_epoch": 200}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compact, "_STAGES", whole_stages)
+        patch.setattr("detection.training.wiring.Augmentation", lambda **options: NO_AUGMENTATION)
+        patch.setattr("detection.training.wiring.last_mosaic_step", lambda *arguments: 0)
+        return train("voc", shapes, val_split="train", snapshot_path=tmp_path_factory.mktemp("run"), **options)

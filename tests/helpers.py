@@ -21,6 +21,8 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 # The quickest real model.
 TINY = {"backbone": "compact", "fpn": "simple", "width": 16, "image_size": 64, "pictures_every": 0, "verbose": 0}
+# With these stages in place of the compact backbone's, a training step traces in half the time.
+FEW_STAGES = ((16, 0), (32, 0), (32, 0), (32, 0))
 
 
 def public_data(name):
@@ -135,6 +137,7 @@ def random_results(seed, images=12, classes=3):
 def start_run(data, options, *, devices=None, **environment):
     """Starts training/scripted_run.py."""
     command = [sys.executable, ROOT / "tests/training/scripted_run.py", data, json.dumps(TINY | options, default=str)]
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command + [str(devices)] * bool(devices), env=os.environ | environment, **pipes)
 

@@ -71,7 +71,7 @@ class TrainingBatches:
         cells = [math.ceil(side / IGNORE_CELL) for side in self.image_size[::-1]]
         boxes = np.zeros((len(samples), self.box_slots, 4), np.float32)
         labels = np.full((len(samples), self.box_slots), -1, np.int32)
-        ignored = np.zeros((len(samples), *cells), bool)
+        ignored = np.zeros((len(samples), *cells), np.uint8)  # not bool, which Keras fails to average over replicas
         for row, sample in enumerate(samples):
             count = np.count_nonzero(~sample.ignored)
             boxes[row, :count], labels[row, :count] = sample.boxes[~sample.ignored], sample.labels[~sample.ignored]

@@ -21,6 +21,7 @@ _QUANTIZED_OPS = ("Conv", "Add", "Relu", "Clip", "MaxPool", "Pad", "Resize")
 def write_onnx(function: Any, card: Card, path: Path, calibration: Sequence[np.ndarray]) -> None:
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+    _modernize_resizes(model.graph)
     quantize = card.export and card.export.quantize
     if quantize == "fp16":
         _halve_kernels(model.graph)
@@ -28,6 +29,13 @@ def write_onnx(function: Any, card: Card, path: Path, calibration: Sequence[np.n
         model = _quantized(model, path, calibration)
     model.metadata_props.add(key=CARD_KEY, value=card.to_json())
     onnx.save(model, path)
+
+
+def _modernize_resizes(graph: onnx.GraphProto) -> None:
+    """tf2onnx picks a mode that ONNX has dropped. For a doubling, the usual one gives the same pixels."""
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.s == b"tf_half_pixel_for_nn":
+            attribute.s = b"asymmetric"
 
 
 def _halve_kernels(graph: onnx.GraphProto) -> None:

@@ -29,11 +29,33 @@ class DetectorAdamW(keras.optimizers.Adam):
             super().build(variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        share = self._shares[self._get_variable_index(variable)]
+        index = self._get_variable_index(variable)
+        share, gradient = self._shares[index], ops.convert_to_tensor(gradient, sparse=False)
         # At a pretrained backbone's rate, decay would change next to nothing, at the cost of a pass over its weights.
         if share == 1 and len(variable.shape) > 1:
             self.assign_sub(variable, variable * (learning_rate * self.kernel_decay))
-        super().update_step(ops.convert_to_tensor(gradient, sparse=False), variable, learning_rate * share)
+        if keras.backend.backend() == "tensorflow":
+            self._fused_update(gradient, variable, index, learning_rate * share)
+        else:
+            super().update_step(gradient, variable, learning_rate * share)
+
+    def _fused_update(self, gradient: Any, variable: Any, index: int, learning_rate: Any) -> None:
+        """The same arithmetic as Keras' Adam in one op instead of a dozen, each of which is a pass over the weights."""
+        import tensorflow as tf
+
+        step = tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=tf.pow(self.beta_1, step),
+            beta2_power=tf.pow(self.beta_2, step),
+            lr=learning_rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
 
     def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> list[tuple[Any, Any]]:
         gradients, variables = zip(*super()._all_reduce_sum_gradients(grads_and_vars), strict=True)

@@ -197,7 +197,7 @@ class Session:
     def _close_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
         position, tally, steps_ended = self.position, self.position.tally, self.position.elapsed
         self.stepper.tick()
-        speed = tally.timed_steps * self.config.batch_size / tally.step_seconds if tally.timed_steps else math.nan
+        speed = tally.timed_steps * self.config.batch_size / tally.step_seconds if tally.step_seconds else math.nan
         row = {"epoch": epoch + 1, **numbers_in(logs), "seconds": round(tally.seconds, 2)}
         row |= {"images_per_second": round(speed, 2)} | ({"partial": 1} if self._is_partial and "mAP" in logs else {})
         is_best = self.stopping.best_epoch == epoch

@@ -8,8 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from backbones import compact
 from boxwright import train
 from detection.errors import RunError
+from helpers import FEW_STAGES
 
 
 class Witness(keras.callbacks.Callback):
@@ -36,6 +38,7 @@ def die_in_a_save(name):
 
 
 if __name__ == "__main__":
+    compact._STAGES = FEW_STAGES
     if len(sys.argv) > 3:
         devices = [tf.config.LogicalDeviceConfiguration()] * int(sys.argv[3])
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)

@@ -8,7 +8,7 @@ import pytest
 from helpers import TINY, cli, finish, flags, start_run
 
 # Four epochs of two steps, after which the scripted score stops the run.
-OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "schedule": "step", "resume": True}
+OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "resume": True}
 
 
 def start_workers(data, folder, **second_worker):
