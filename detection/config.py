@@ -52,7 +52,7 @@ class Config:
     image_size: str | None = _option(_MODEL, None, "the long side, or WxH (default: the data's, at most 512)")
     tile: str | None = _option(_MODEL, None, "train on full-resolution crops of this size", metavar="SIZE", bare="auto")
 
-    epochs: int | None = _option(_RECIPE, None, "passes over the data (default: 12 to 50, by its size)", least=1)
+    epochs: int | None = _option(_RECIPE, None, "passes over the data (default: by its size)", least=1)
     time_limit: float | None = _option(_RECIPE, None, "fit the schedule to this time", above=0, metavar="MINUTES")
     batch_size: int = _option(_RECIPE, 4, "images in a step, over all devices", least=1)
     accumulate: int = _option(_RECIPE, 1, "average the gradients of this many steps", least=1)

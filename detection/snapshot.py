@@ -76,7 +76,7 @@ def load_network(path: Path) -> tuple["keras.Model", Card]:
     return getattr(model, "network", model), card
 
 
-def network_from_config(config: dict[str, Any], source: Path) -> "keras.Model":
+def network_from_config(config: dict[str, Any], source: object) -> "keras.Model":
     import keras
 
     import detection.model  # noqa: F401  (it registers the layers)
@@ -94,7 +94,7 @@ def _read_description(path: Path) -> tuple[Any, str]:
     return config, config["config"]["card"]
 
 
-def _refuse_code(node: Any, path: Path) -> None:
+def _refuse_code(node: Any, path: object) -> None:
     if isinstance(node, dict):
         kind, module = node.get("class_name"), node.get("module") or "keras"
         if (isinstance(kind, str) and kind in _UNSAFE_CLASSES) or module.partition(".")[0] not in (

@@ -104,7 +104,7 @@ def _confusion(matches: Matches, shown: np.ndarray) -> np.ndarray:
 def _curves(matches: Matches, class_names: Sequence[str]) -> dict[str, Any]:
     """Precision at 101 recalls for each class, and the overall rates at 101 thresholds."""
     by_recall = {}
-    for label in np.flatnonzero(matches.truth_counts):
+    for label in np.flatnonzero(matches.truth_counts).tolist():
         own = matches.labels == label
         curve = sweep(matches.scores[own], matches.verdicts[0, own], matches.truth_counts[label])
         envelope = np.append(np.maximum.accumulate(curve.precision[::-1])[::-1], 0)

@@ -25,7 +25,7 @@ def detection_kinds(matches: Matches, level: int = 0) -> tuple[np.ndarray, np.nd
         [NO_ERROR, DOUBLE, WRONG_CLASS, LOOSE_BOX],
         BACKGROUND,
     )
-    return kinds, np.select([kinds == WRONG_CLASS, kinds == LOOSE_BOX], [other.index, same.index], -1)
+    return kinds, np.select([kinds == WRONG_CLASS, kinds == LOOSE_BOX], [other.box, same.box], -1)
 
 
 def found_truth(matches: Matches, shown: np.ndarray | bool = True, level: int = 0) -> np.ndarray:

@@ -15,7 +15,7 @@ from eval.voc_metric import FALSE_ALARM, HIT, IGNORED, judge
 class Nearest(NamedTuple):
     """For each detection, the labelled box that it overlaps most."""
 
-    index: np.ndarray  # into the truth; meaningless where `iou` is 0
+    box: np.ndarray  # its index in the truth; meaningless where `iou` is 0
     iou: np.ndarray
 
 
@@ -57,16 +57,22 @@ def match(results: Sequence[ImageResult], class_count: int, rules: Rules) -> Mat
         else:
             verdicts, claims = judge(result, rules.iou_threshold)[None], same.argmax(axis=1)[None]
         nearest = (same.argmax(axis=1) + start, same.max(axis=1), other.argmax(axis=1) + start, other.max(axis=1))
-        parts.append((np.full(len(found), number), found.boxes, found.scores, found.labels))
-        parts[-1] += (verdicts.T, claims.T + start, *nearest)
+        described = (np.full(len(found), number), found.boxes, found.scores, found.labels)
+        parts.append((*described, verdicts.T, claims.T + start, *nearest))
         truth_labels.append(truth.labels)
         start += len(truth)
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(-columns[2], kind="stable")
     images, boxes, scores, labels, verdicts, claims, *neighbours = (column[order] for column in columns)
     return Matches(
-        **{"rules": rules, "class_count": class_count, "image_count": len(results), "thresholds": thresholds},
-        **{"images": images, "boxes": boxes, "scores": scores, "labels": labels},
+        rules=rules,
+        class_count=class_count,
+        image_count=len(results),
+        thresholds=thresholds,
+        images=images,
+        boxes=boxes,
+        scores=scores,
+        labels=labels,
         verdicts=np.ascontiguousarray(verdicts.T),
         claims=np.ascontiguousarray(claims.T),
         same_class=Nearest(*neighbours[:2]),

@@ -1,6 +1,7 @@
 """Wires evaluation, the checkpoint and early stopping to the right models, on one key."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,8 @@ def create_callbacks(
     callbacks: list[keras.callbacks.Callback] = []
     if evaluation and validation_generator is not None:
         protocol = protocol or default_protocol(dataset_type)
-        kind, options = (CocoEval, {}) if protocol == "coco" else (Evaluate, {"protocol": protocol})
-        callbacks.append(kind(validation_generator, prediction_model, every=every, verbose=verbose, **options))
+        kind = CocoEval if protocol == "coco" else partial(Evaluate, protocol=protocol)
+        callbacks.append(kind(validation_generator, prediction_model, every=every, verbose=verbose))
         if hasattr(training_model, "card"):
             training_model.card = replace(training_model.card, protocol=protocol)
     else:

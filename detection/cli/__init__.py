@@ -89,7 +89,7 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any) -> None:
         print(f"boxwright {version('boxwright')}")
         parser.exit()
 

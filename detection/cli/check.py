@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> Reply:
     errors = [problem for problem in problems if problem.severity == "error"]
     failed = bool(errors) and not (options.skip_bad_files and all(problem.image for problem in errors))
     if options.preview:
-        refuse_inside(Path(options.preview), dataset, "--preview")
+        refuse_inside(Path(options.preview), options.data, "--preview")
         drawn = write_preview(dataset, problems, Path(options.preview))
         console.say(f"Drew {console.count(drawn, 'image')} in {options.preview}")
     if problems:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.cli.scoring import add_scoring, rule_options, selection_options
+from detection.cli.scoring import add_scoring, rule_options, rules_without_a_model, selection_options
 from detection.cli.shared import Reply, add_running, given
 from detection.data.batches import result_keys
 from detection.data.detections import read_detections
@@ -14,7 +14,7 @@ from detection.data.selection import Selection, select, warn_of_training_images
 from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, choose_tile, rules_for, run_model
 from detection.deploy.runtimes import Runtime, open_runtime
 from eval.comparison import compare
-from eval.scoring import Rules, default_protocol
+from eval.scoring import Rules
 from eval.types import ImageResult, Results
 
 
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> Reply:
     dataset, split, records = selection
     for other in list(models.values())[1:]:
         warn_of_training_images(records, other.card)
-    rules = Rules(**{"protocol": default_protocol(options.format)} | rule_options(options))
+    rules = rules_without_a_model(options)
     if card:
         tiled = any(choose_tile(options.tile, model.card) for model in models.values())
         rules = rules_for(card, records, tiled=tiled, **rule_options(options))

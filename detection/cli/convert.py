@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> Reply:
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"--output {options.output} holds files already. Choose a new or empty folder.")
     dataset = load_whole({name: getattr(options, name) for name in ("format", "data", "images", "classes")})
-    refuse_inside(output, dataset, "--output")
+    refuse_inside(output, options.data, "--output")
     console.say(describe(dataset))
     splits = without_bad_files(dataset, splits_to_write(dataset), dataset.problems, skip=bool(options.skip_bad_files))
     write_dataset(splits, dataset.class_names, options.to, output)

@@ -9,7 +9,7 @@ from detection.cli.shared import Reply, add_model, add_option, add_running, give
 from detection.data.convert import TARGETS
 from detection.deploy.detector import choose_threshold
 from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, choose_tile
-from detection.deploy.outputs import RESULTS_FILE, Outputs, prepare_folder
+from detection.deploy.outputs import RESULTS_FILE, Outputs, refuse_earlier_labels
 from detection.deploy.prediction import predict_frames
 from detection.deploy.runtimes import open_runtime
 from detection.deploy.sources import expand, is_video, read_frames
@@ -36,7 +36,8 @@ def run(options: argparse.Namespace) -> Reply:
     batch_size = given(options, "batch_size", DEFAULT_BATCH_SIZE)
     numbered = (_DEFAULT_FOLDER / str(number) for number in itertools.count(1))
     folder = Path(options.output) if options.output else next(each for each in numbered if not each.exists())
-    prepare_folder(folder, labels=bool(options.save_as))
+    if options.save_as:
+        refuse_earlier_labels(folder)
     failures: list[str] = []
 
     def fail(error: InputError) -> None:
@@ -51,8 +52,6 @@ def run(options: argparse.Namespace) -> Reply:
             fail(error)
     if not sources:
         return Reply({"images": [], "counts": {}, "unreadable": failures}, "Nothing was read.", 2)
-    if any(isinstance(each, str) and Path(each).resolve().parent == folder.resolve() for each in sources):
-        raise InputError(f"--output {folder} holds some of the inputs, which would be overwritten. Choose another.")
 
     status = 0
     with Outputs(folder, runtime.card.class_names, pictures=options.pictures, save_as=options.save_as) as outputs:

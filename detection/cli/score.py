@@ -2,11 +2,17 @@
 
 import argparse
 
-from detection.cli.scoring import add_report, add_scoring, reply, report_path, rule_options, selection_options
+from detection.cli.scoring import (
+    add_report,
+    add_scoring,
+    reply,
+    report_path,
+    rules_without_a_model,
+    selection_options,
+)
 from detection.cli.shared import Reply
 from detection.data.detections import read_detections
 from detection.data.selection import select
-from eval.scoring import Rules, default_protocol
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Reply:
     report_path(options)
-    rules = Rules(**{"protocol": default_protocol(options.format)} | rule_options(options))
+    rules = rules_without_a_model(options)
     selection = select(
         options.format, options.data, need_images=False, open_images=bool(options.report), **selection_options(options)
     )

@@ -1,6 +1,7 @@
 """What `evaluate`, `score` and `compare` share: their options, and the reply with its report."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from detection.cli.shared import Reply, add_dataset, add_option, given
 from detection.data.batches import result_keys
 from detection.data.selection import Selection
 from detection.errors import InputError
-from eval.scoring import Rules, score
+from eval.scoring import Rules, default_protocol, score
 from eval.types import Results
 
 
@@ -34,6 +35,10 @@ def selection_options(options: argparse.Namespace) -> dict[str, Any]:
 def rule_options(options: argparse.Namespace) -> dict[str, Any]:
     chosen = {name: given(options, name) for name in ("protocol", "iou_threshold", "max_detections")}
     return {name: value for name, value in (chosen | {"engine": given(options, "coco_engine")}).items() if value}
+
+
+def rules_without_a_model(options: argparse.Namespace) -> Rules:
+    return replace(Rules(protocol=default_protocol(options.format)), **rule_options(options))
 
 
 def report_path(options: argparse.Namespace) -> Path | None:

@@ -31,10 +31,10 @@ def run(options: argparse.Namespace) -> Reply:
 
     chosen = gather({name: getattr(options, name) for name in OPTIONS}, options.config)
     outcome = run_training(chosen, (), started)
-    return Reply(outcome.to_dict(), _summary(outcome, chosen))
+    return Reply(outcome.to_dict(), _summary(outcome))
 
 
-def _summary(outcome: Run, chosen: dict) -> str:
+def _summary(outcome: Run) -> str:
     lines = ["Stopped early, since it no longer improved."] if outcome.stopped_early else []
     if outcome.mAP is not None:
         partial = ", partial" if outcome.partial else ""
@@ -45,10 +45,12 @@ def _summary(outcome: Run, chosen: dict) -> str:
         lines.append(f"Report:   {outcome.folder / 'report.html'}")
     if outcome.best_snapshot:
         from detection.data.sample import sample_dataset
+        from detection.snapshot import read_card
 
+        chosen = read_card(outcome.best_snapshot).config
         folder = shlex.quote(str(outcome.folder))
-        data = shlex.quote(chosen.get("data") or str(sample_dataset(chosen["format"])))
-        images = f" --images {shlex.quote(chosen['images'])}" if "images" in chosen else ""
+        data = shlex.quote(chosen["val_data"] or chosen["data"] or str(sample_dataset(chosen["format"])))
+        images = f" --images {shlex.quote(chosen['images'])}" if chosen["images"] else ""
         lines += [
             "Next:",
             f"  boxwright evaluate {folder} {chosen['format']} {data}{images}",

@@ -11,7 +11,7 @@ from detection.data.checks import check
 from detection.data.classes import choose_classes, put_first
 from detection.data.dataset import Dataset, Record, box_count, unique
 from detection.data.discovery import every_record, read_dataset
-from detection.data.holdout import hold_out
+from detection.data.holdout import find_again, hold_out
 from detection.data.problems import Problem, summarize
 from detection.errors import InputError
 from detection.options import make_config
@@ -61,6 +61,9 @@ def load_for_training(config: Config, data: str | Path, parent: Card | None = No
     dataset.records = unique(record for members in dataset.splits.values() for record in members)
     if validation is None:
         _hold_out_validation(dataset, config, parent)
+    elif parent and (held := set(find_again(dataset.splits["train"], parent.held_out))):
+        dataset.splits["train"] = [record for record in dataset.splits["train"] if record not in held]
+        console.say(f"Not training on {console.count(len(held), 'image')} that the earlier model held out.")
     if not any((~record.targets.ignored).any() for record in dataset.splits["train"]):
         raise InputError(f"The training images of {data} have no boxes. Label some, or check --train-split.")
     return dataset
@@ -87,15 +90,10 @@ def _without_stale_lists(problems: list[Problem], train_name: str) -> list[Probl
     return [each for each in problems if train_name != "all" or each.kind != "labelled images in no split"]
 
 
-def refuse_inside(output: Path, dataset: Dataset, option: str) -> None:
+def refuse_inside(output: Path, data: str | Path, option: str) -> None:
     """New images or labels there would be read as part of the dataset."""
-    folders = {
-        Path(file).parent.resolve() for each in dataset.records[:1000] for file in (each.source, each.path) if file
-    }
-    if dataset.root.resolve() in (output.resolve(), *output.resolve().parents) or output.resolve() in folders:
-        raise InputError(
-            f"{option} {output} lies inside the dataset, which is never written to. Choose another folder."
-        )
+    if output.resolve().is_relative_to(Path(data).expanduser().resolve()):
+        raise InputError(f"{option} {output} lies inside the dataset, which is never written to. Choose another place.")
 
 
 def without_bad_files(

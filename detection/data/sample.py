@@ -54,7 +54,7 @@ def write_sample(dataset_format: str, folder: Path, counts: dict[str, int], size
 def draw_scene(size: Size, random: np.random.Generator) -> tuple[np.ndarray, Truth]:
     """An RGB picture and its labels. Colour says nothing about the class."""
     image = _clutter(size, random)
-    boxes, labels = np.zeros((0, 4)), []
+    boxes, labels = np.zeros((0, 4)), list[int]()
     for _ in range(random.integers(2, 8)):
         label = int(random.integers(len(CLASS_NAMES)))
         radius = min(size) * np.exp(random.uniform(np.log(0.07), np.log(0.28)))

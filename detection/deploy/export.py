@@ -57,7 +57,7 @@ def export(
         quantize=_quantization(quantize, format),
     )
     card = _slimmed(source.card, facts, max_detections)
-    dataset = find_dataset(source.card, data, required=quantize == "int8", wanted=bool(quantize))
+    dataset = find_dataset(source.card, data, quantize)
 
     summary: dict[str, Any] = {"output": str(path), "format": format}
     with atomic(path) as draft:

@@ -17,11 +17,12 @@ from detection.errors import InputError
 from detection.options import OPTIONS, make_config
 
 _CALIBRATION_IMAGES = 64
+_QUICKLY_READ_IMAGES = 20_000
 
 
-def find_dataset(card: Card, data: str | Path | None, *, required: bool, wanted: bool) -> Dataset | None:
-    """`data` is where the dataset is now, if it has moved. A plain export does without it, and so reads no dataset."""
-    if not (wanted or data):
+def find_dataset(card: Card, data: str | Path | None, quantize: str | None) -> Dataset | None:
+    """`data` is where the dataset is now, if it has moved. Only int8 cannot do without it."""
+    if not (quantize or data) and len(card.trained_on) > _QUICKLY_READ_IMAGES:
         return None
     try:
         config = make_config({name: value for name, value in card.config.items() if name in OPTIONS})
@@ -29,11 +30,11 @@ def find_dataset(card: Card, data: str | Path | None, *, required: bool, wanted:
         with console.muted():
             dataset = load_for_training(config, config.data or sample_dataset(config.format), card)
     except InputError as error:
-        if required or data:
+        if quantize == "int8" or data:
             raise InputError(
                 f"The model's training images are needed: give their dataset as --data. {error}"
             ) from error
-        console.warn("The model's dataset cannot be read, so there is no mAP to show. Give it as --data.")
+        console.warn("The model's dataset cannot be read, so only drawn images test the export. Give it as --data.")
         return None
     put_first(dataset, card.class_names)
     return dataset

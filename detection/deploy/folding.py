@@ -45,7 +45,7 @@ def for_inference(network: keras.Model, *, fold: bool = True) -> keras.Model:
 
 
 def _folded_weights(convolution: layers.Layer, norm: layers.BatchNormalization) -> list[np.ndarray]:
-    kernel, bias = [*convolution.get_weights(), 0.0][:2]
+    kernel, bias = convolution.kernel.numpy(), convolution.bias.numpy() if convolution.use_bias else 0
     scale = (norm.gamma.numpy() if norm.scale else 1) / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
     shift = (norm.beta.numpy() if norm.center else 0) + (bias - norm.moving_mean.numpy()) * scale
     return [

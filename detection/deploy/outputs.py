@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,15 +20,23 @@ from detection.storage import atomic, write_json
 from eval.types import Truth
 
 RESULTS_FILE = "predictions.json"
+JPEG_MARK = b"drawn by boxwright predict"
 _LABEL_FOLDER = "labels"
 
 
-def prepare_folder(folder: Path, *, labels: bool) -> None:
-    """Earlier pictures may be replaced, but not labels, which someone may have corrected since."""
-    if folder.exists() and not (folder.is_dir() and ((folder / RESULTS_FILE).exists() or not any(folder.iterdir()))):
-        raise InputError(f"--output {folder} holds other files. Choose a new or empty folder.")
-    if labels and (folder / _LABEL_FOLDER).exists():
+def refuse_earlier_labels(folder: Path) -> None:
+    """Someone may have corrected them since."""
+    if (folder / _LABEL_FOLDER).exists():
         raise InputError(f"{folder / _LABEL_FOLDER} holds labels already. Choose another --output, or remove them.")
+
+
+def _foreign_stems(folder: Path) -> Iterator[str]:
+    """Only pictures that an earlier `predict` drew may be replaced."""
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if path.suffix.lower() in (".jpg", ".mp4") and path.is_file():
+            with path.open("rb") as file:
+                if JPEG_MARK not in file.read(200):
+                    yield path.stem.casefold()
 
 
 class Outputs(ExitStack):
@@ -39,7 +47,7 @@ class Outputs(ExitStack):
         self.folder, self._class_names, self._pictures, self._save_as = folder, class_names, pictures, save_as
         self.counts, self.images = Counter(dict.fromkeys(class_names, 0)), 0
         self.unreadable: list[str] = []
-        self._stems = UniqueStems(["classes"])
+        self._stems = UniqueStems(["classes", *_foreign_stems(folder)])
         self._video: Any = None
         self._video_stem = ""
         self._labelled: list[Labelled] = []
@@ -56,7 +64,7 @@ class Outputs(ExitStack):
             self._video_stem = self._stems.take(Path(frame.file or "image").stem)
         stem = self._video_stem if frame.index is None else f"{self._video_stem}_{frame.index:06d}"
         if self._pictures and frame.index is None:
-            (self.folder / f"{stem}.jpg").write_bytes(as_jpeg(prediction.draw()))
+            (self.folder / f"{stem}.jpg").write_bytes(as_jpeg(prediction.draw(), comment=JPEG_MARK))
         elif self._pictures:
             self._add_video_frame(frame, prediction)
         if self._save_as:

@@ -43,7 +43,7 @@ def verify(runtime: Runtime, network: Any, pictures: Sequence[np.ndarray]) -> in
             "Export without --quantize, or with fp16." if facts.quantize else "Try another --format, and report it."
         )
         raise RunError(
-            f"The export differs from the snapshot in {1 - agreed / total:.0%} of its answers, and was not kept. {remedy}"
+            f"The export differs from the snapshot in {1 - agreed / total:.0%} of answers and was not kept. {remedy}"
         )
     return images
 

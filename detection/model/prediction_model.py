@@ -30,7 +30,7 @@ class PredictionModel(keras.Model):
         pixels, fitted, original = _letterbox(images, self.card.image_size)
         raw = self.network(pixels, training=False)
         if facts.nms:
-            boxes = tf.minimum(tf.maximum(raw["boxes"], 0.0), np.float32(self.card.image_size * 2))
+            boxes = tf.minimum(tf.maximum(raw["boxes"], 0.0), np.array(self.card.image_size * 2, np.float32))
             outputs = _suppress(boxes, raw["scores"], self.card, facts)
         else:
             outputs = {"boxes": tf.maximum(raw["boxes"], 0.0), "scores": raw["scores"]}
@@ -47,7 +47,7 @@ class PredictionModel(keras.Model):
 def _letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
     """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
     if tuple(images.shape[1:3]) == (canvas.height, canvas.width):
-        return tf.cast(images, tf.float32), np.float32(canvas * 2), np.float32(canvas * 2)
+        return tf.cast(images, tf.float32), np.array(canvas * 2, np.float32), np.array(canvas * 2, np.float32)
     height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
     fitted_width = tf.maximum(1, fitted_side(width, canvas.width, height, canvas.height, tf.minimum))
     fitted_height = tf.maximum(1, fitted_side(height, canvas.height, width, canvas.width, tf.minimum))

@@ -107,9 +107,9 @@ def grid(pictures: Sequence[np.ndarray], columns: int, gap: int = 4) -> np.ndarr
     return sheet
 
 
-def as_jpeg(picture: np.ndarray, quality: int = 90) -> bytes:
+def as_jpeg(picture: np.ndarray, quality: int = 90, comment: bytes = b"") -> bytes:
     content = io.BytesIO()
-    Image.fromarray(picture).save(content, "JPEG", quality=quality, subsampling=0)
+    Image.fromarray(picture).save(content, "JPEG", quality=quality, subsampling=0, comment=comment)
     return content.getvalue()
 
 

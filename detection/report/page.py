@@ -66,13 +66,17 @@ def write_report(
     for row in mistakes[:_PICTURED_MISTAKES]:
         if (image := _image(records[row["image_id"]])) is not None:
             row["picture"] = _jpeg(_close_up(image, np.array(row["box"]), results[row["image_id"]].truth.boxes))
-    plots = draw_plots(figures, run.history if run else [], run)
+    plots = draw_plots(figures, run)
 
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    environment.filters["figure"] = lambda value, digits=3: "\N{EN DASH}" if value is None else f"{value:.{digits}f}"
-    environment.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.0%}"
-    page = environment.get_template("page.html").render(
-        **{"f": figures, "rules": rules, "subject": subject, "split": split, "run": run, "words": ERROR_WORDS},
+    _write_page(
+        path,
+        "page.html",
+        f=figures,
+        rules=rules,
+        subject=subject,
+        split=split,
+        run=run,
+        words=ERROR_WORDS,
         threshold=threshold,
         errors=sorted(figures["errors"].items(), key=lambda item: -item[1]["AP_lost"]),
         plots={name: _data_address("image/svg+xml", svg) for name, svg in plots.items()},
@@ -80,7 +84,19 @@ def write_report(
         worst=worst,
         mistakes=mistakes,
     )
-    write_text(path, page.encode(errors="replace").decode())
+
+
+def write_training_report(path: Path, run: Any) -> None:
+    """For a run without evaluation, which has only its loss to show."""
+    _write_page(path, "training.html", run=run, loss=_data_address("image/svg+xml", draw_plots(None, run)["loss"]))
+
+
+def _write_page(path: Path, template: str, **content: Any) -> None:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("detection.report", ""), autoescape=True)
+    environment.filters["figure"] = lambda value, digits=3: "\N{EN DASH}" if value is None else f"{value:.{digits}f}"
+    environment.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.0%}"
+    # A file's name may hold bytes that are no text.
+    write_text(path, environment.get_template(template).render(content).encode(errors="replace").decode())
 
 
 def _image(record: Record) -> np.ndarray | None:
@@ -110,7 +126,7 @@ def _matrix(table: np.ndarray, names: list[str]) -> dict[str, Any]:
     """Of many classes only the most confused fit on a page."""
     wrong = table - np.diag(np.diag(table))
     between = wrong[:-1, :-1].sum(axis=0) + wrong[:-1, :-1].sum(axis=1)
-    present = np.flatnonzero((table.sum(axis=0) + table.sum(axis=1))[:-1])
+    present = np.flatnonzero((table.sum(axis=0) + table.sum(axis=1))[:-1]).tolist()
     ranked = sorted(present, key=lambda n: (-between[n], -wrong[n].sum() - wrong[:, n].sum()))
     chosen = [*sorted(ranked[:_CLASSES_IN_MATRIX]), len(names)]
     rows = [[(int(table[r, c]), table[r, c] / max(table[r].sum(), 1)) for c in chosen] for r in chosen]

@@ -25,13 +25,15 @@ _NAMED_CURVES = 8
 _NAME_LENGTH = 22
 
 
-def draw_plots(figures: Mapping[str, Any], history: Sequence[Mapping[str, float]], run: Any) -> dict[str, bytes]:
+def draw_plots(figures: Mapping[str, Any] | None, run: Any) -> dict[str, bytes]:
+    """Of an analysis, of a run's history, or of both."""
     # matplotlib warns of glyphs that its own font lacks, though it only measures them.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        axes = {"precision": _precision_by_recall(figures), "threshold": _by_threshold(figures)}
-        if history:
-            axes["loss"] = _by_epoch(history, ("loss", "class_loss", "box_loss", "val_loss"), run)
-            axes["mAP"] = _by_epoch(history, ("mAP", "AP50") if run.protocol == "coco" else ("mAP",), run)
+        axes = {"precision": _precision_by_recall(figures), "threshold": _by_threshold(figures)} if figures else {}
+        if run:
+            axes["loss"] = _by_epoch(run.history, ("loss", "class_loss", "box_loss", "val_loss"), run)
+        if run and figures:
+            axes["mAP"] = _by_epoch(run.history, ("mAP", "AP50") if run.protocol == "coco" else ("mAP",), run)
         return {name: _svg(each) for name, each in axes.items()}
 
 

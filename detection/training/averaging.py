@@ -16,10 +16,11 @@ class AveragedWeights:
     """Batch-norm statistics are averaged too, so that they fit the averaged kernels."""
 
     def __init__(self, network: keras.Model) -> None:
+        self._network = network
         self._variables = [variable for layer in network.layers if layer.trainable for variable in layer.weights]
         self._others = [tf.Variable(variable.numpy(), trainable=False) for variable in self._variables]
         self._blend = tf.function(self._blend_all, autograph=False)
-        self.in_use = False  # whether the network holds the average, and this object the raw weights
+        self._in_use = False  # whether the network holds the average, and this object the raw weights
 
     def update(self, step: int, steps_done: int) -> None:
         """After `steps_done` steps that led to `step`."""
@@ -33,15 +34,20 @@ class AveragedWeights:
             average.assign_add((variable.value - average) * share)
 
     def use(self, averaged: bool) -> None:
-        if averaged != self.in_use:
+        if averaged != self._in_use:
             for other, variable in zip(self._others, self._variables, strict=True):
                 held = variable.numpy()
                 variable.assign(other.numpy())
                 other.assign(held)
-            self.in_use = averaged
+            self._in_use = averaged
 
-    def get(self) -> list[np.ndarray]:
-        return [other.numpy() for other in self._others]
+    def raw_and_averaged(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """All the network's raw weights, and the averages of those that learn."""
+        was_in_use = self._in_use
+        self.use(False)
+        both = self._network.get_weights(), [other.numpy() for other in self._others]
+        self.use(was_in_use)
+        return both
 
     def set(self, values: Sequence[np.ndarray]) -> None:
         for other, value in zip(self._others, values, strict=True):

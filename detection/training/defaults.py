@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from backbones import WeightsError
 from backbones.catalog import choose_weights
@@ -18,13 +19,15 @@ PUBLISHED_WEIGHTS = ("auto", "imagenet", "coco", "none")
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
 _IMAGES_TO_SEE = 4000  # a small dataset gets more epochs, up to this many images in all
 _EPOCH_RANGE = (12, 50)
+_FROM_SCRATCH = 3  # times as many epochs
 
 
 def with_absolute_paths(config: Config) -> Config:
     """So that config.yaml repeats the run from any folder."""
     names = ["data", "images", "val_data"] + ["weights"] * (config.weights not in PUBLISHED_WEIGHTS)
-    paths = {name: getattr(config, name) for name in names if getattr(config, name)}
-    return replace(config, **{name: str(Path(path).expanduser().absolute()) for name, path in paths.items()})
+    written = {name: getattr(config, name) for name in names if getattr(config, name)}
+    paths: dict[str, Any] = {name: str(Path(path).expanduser().absolute()) for name, path in written.items()}
+    return replace(config, **paths)
 
 
 def resolve_model(config: Config) -> Config:
@@ -37,7 +40,7 @@ def resolve_model(config: Config) -> Config:
 
 
 def resolve(config: Config, dataset: Dataset) -> Config:
-    training = dataset.splits["train"]
+    config, training = resolve_model(config), dataset.splits["train"]
     image_size, tile = choose_sizes(training, config.image_size, config.tile)
     images = len(turns_of(training, tile))
     steps = config.steps_per_epoch or math.ceil(images / config.batch_size)
@@ -45,6 +48,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
     if epochs is None and config.time_limit is None:
         fitting = min(max(round(_IMAGES_TO_SEE / images), _EPOCH_RANGE[0]), _EPOCH_RANGE[1])
         epochs = SAMPLE_EPOCHS if config.data is None else fitting
+        epochs *= _FROM_SCRATCH if config.weights == "none" else 1
     if epochs is not None and config.initial_epoch >= epochs:
         raise InputError(f"--initial-epoch {config.initial_epoch} leaves none of the {epochs} epochs. Raise --epochs.")
     if config.evaluation and not any((~record.truth.ignored).any() for record in dataset.splits["val"]):
@@ -52,7 +56,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
             "There are no validation boxes to score. Check --val-split, raise --val-fraction, or use --no-evaluation."
         )
     return replace(
-        resolve_model(config),
+        config,
         image_size=str(image_size),
         tile=tile and str(tile),
         epochs=epochs,

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -16,10 +17,20 @@ class Feed:
     def __init__(self, batches: TrainingBatches, machines: Machines, first_step: int, workers: int | None) -> None:
         self.batches = batches
         self.waited = 0.0  # seconds
-        self.failure: Exception | None = None  # tf.data would turn it into one of its own
+        self._failure: Exception | None = None
         self._machines = machines
         self._first_step = first_step
         self._workers = workers
+
+    @contextmanager
+    def own_errors(self) -> Iterator[None]:
+        """tf.data wraps what the loader raises, such as an image that has vanished, in an error of its own."""
+        try:
+            yield
+        except tf.errors.OpError:
+            if self._failure:
+                raise self._failure from None
+            raise
 
     def dataset(self) -> Any:
         if self._machines.replicas == 1:
@@ -50,5 +61,5 @@ class Feed:
                 yield tuple(batch)
                 asked = time.monotonic()
         except Exception as error:
-            self.failure = error
+            self._failure = error
             raise

@@ -18,6 +18,7 @@ from detection.storage import explained_write_errors, remove_drafts, write_text
 
 CONFIG_FILE = "config.yaml"
 HISTORY_FILE = "history.csv"
+REPORT_FILE = "report.html"
 STATE_FOLDER = "state"
 _RUNS = Path("snapshots")
 

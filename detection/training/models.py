@@ -42,9 +42,11 @@ def build_models(
 
     Give `Generator` the same `image_size`.
     """
-    options = {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "image_size": image_size}
-    options |= {"freeze_backbone": freeze_backbone, "max_detections": max_detections, "lr": lr}
-    config = make_config(options | {"format": dataset.format, "data": dataset.root, "evaluation": False})
+    config = make_config(
+        {"format": dataset.format, "data": dataset.root, "evaluation": False, "lr": lr}
+        | {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "image_size": image_size}
+        | {"freeze_backbone": freeze_backbone, "max_detections": max_detections}
+    )
     config = resolve(config, dataset)
     card = make_card(config, dataset)
     network = new_network(config, len(card.class_names))

@@ -44,7 +44,7 @@ class Plan:
 def make_plan(chosen: Mapping[str, Any], state: dict[str, Any] | None, folder: Path | None) -> Plan:
     """`chosen` are the user's options. They override a resumed run's, or those of the snapshot to fine-tune."""
     parent = None if state else _find_parent(chosen.get("weights", "auto"))
-    earlier = Card.from_json(state["card"], folder) if state else parent and read_card(parent)
+    earlier = read_card(parent) if parent else Card.from_json(state["card"], folder) if state else None
     inherited = _inherited_options(earlier, chosen, resuming=bool(state)) if earlier else {}
     config = with_absolute_paths(make_config(inherited | dict(chosen) | ({"weights": parent} if parent else {})))
     resolve_model(config)

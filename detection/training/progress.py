@@ -3,13 +3,14 @@
 import math
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from detection import console
 from detection.config import Config
-from detection.training.state import Position
+from detection.training.state import Position, Tally
 
 
 class Progress:
@@ -21,6 +22,19 @@ class Progress:
 
     def _epoch_label(self, number: int) -> str:
         return f"Epoch {number}" + (f"/{self._config.epochs}" if self._config.epochs else "")
+
+    def start(self, devices: str, folder: Path | None, position: Position) -> None:
+        """Every worker says this."""
+        config = self._config
+        limits = [console.count(config.epochs, "epoch")] if config.epochs else []
+        limits += [f"{config.time_limit:g} min"] if config.time_limit else []
+        if config.verbose:
+            console.say(
+                f"Training {config.backbone} + {config.fpn} at {config.image_size} on {devices} in {config.precision}: "
+                f"{' or '.join(limits)}, batch {config.batch_size}" + (f", in {folder}" if folder else "")
+            )
+        if position.training_began is not None:
+            console.say(f"Resuming in epoch {position.epoch + 1}, after step {position.step}.")
 
     def step(self, position: Position, progress: float, steps_done: int) -> None:
         if not self._visible:
@@ -45,16 +59,17 @@ class Progress:
         if self._visible:
             console.say(f"The first step, which compiles the model, took {seconds:.1f} s.")
 
-    def epoch(self, row: dict[str, Any], wait_share: float, *, is_best: bool, partial: bool) -> None:
+    def epoch(self, row: dict[str, Any], tally: Tally, *, is_best: bool) -> None:
         self.close()
         if not self._visible:
             return
         parts = [f"{key} {row[key]:.3f}" for key in ("loss", "val_loss") if key in row]
         if "mAP" in row:
-            parts.append(f"mAP {row['mAP']:.4f} ({self._config.protocol}{', partial' * partial})")
+            parts.append(f"mAP {row['mAP']:.4f} ({self._config.protocol}{', partial' * ('partial' in row)})")
         parts.append(f"{row['seconds']:.0f} s")
         if not math.isnan(row["images_per_second"]):
-            parts += [f"{row['images_per_second']:.1f} images/s", f"{wait_share:.0%} waiting for data"]
+            waiting = tally.wait_seconds / tally.step_seconds
+            parts += [f"{row['images_per_second']:.1f} images/s", f"{waiting:.0%} waiting for data"]
         console.say(f"{self._epoch_label(row['epoch'])}: {', '.join(parts)}{'  * best' * is_best}")
 
     def close(self) -> None:

@@ -26,6 +26,18 @@ class Schedule:
         self._config = config
         self._steps_per_epoch = config.steps_per_epoch or 1
         self._validation_images = validation_images
+        self.first_step = config.initial_epoch * self._steps_per_epoch
+        self.limits = {name: getattr(config, name) for name in ("epochs", "time_limit", "patience")}
+
+    def has_ended(self, position: Position) -> bool:
+        """A run that ended, for whatever reason, goes on only under a higher limit, and only if all leave it room."""
+        if position.epoch >= (self._config.epochs or math.inf):
+            return True
+        if position.tally.steps == 0 and position.elapsed >= 60 * (self._config.time_limit or math.inf):
+            return True
+        before = position.ended_under
+        pairs = ((self.limits[name], limit) for name, limit in (before or {}).items())
+        return before is not None and not any(None not in pair and pair[0] > pair[1] for pair in pairs)
 
     def share_of_steps(self, position: Position) -> float:
         done = position.epoch + position.tally.steps / self._steps_per_epoch

@@ -1,4 +1,4 @@
-"""One start of a run: builds or restores it, fits it, and saves its state."""
+"""One start of a run: fits it from where it stands, saves its state, and reports."""
 
 import math
 import sys
@@ -10,25 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import msgspec
 import numpy as np
 import tensorflow as tf
 
 from detection import console
-from detection.callbacks import EarlyStopping, ModelCheckpoint
+from detection.callbacks import ModelCheckpoint
 from detection.callbacks.loggers import numbers_in
+from detection.config import Config
 from detection.errors import InputError, RunError, Terminated
 from detection.report.findings import analyze_records
-from detection.report.page import write_report
-from detection.snapshot import network_from_config
 from detection.training import wiring
-from detection.training.averaging import AveragedWeights
 from detection.training.cluster import Role
 from detection.training.distribution import Machines
 from detection.training.feed import Feed
-from detection.training.folder import write_config
+from detection.training.folder import REPORT_FILE, write_config
 from detection.training.interrupts import Interrupts
-from detection.training.models import compile_models, fine_tuned_network, new_network
+from detection.training.learner import Learner
 from detection.training.outcome import Run
 from detection.training.plan import Plan
 from detection.training.progress import Progress
@@ -37,146 +34,82 @@ from detection.training.state import Position, Tally, write_history, write_state
 from detection.training.stepper import Stepper
 from eval.types import Results
 
-_LIMITS = ("epochs", "time_limit", "patience")
-REPORT_FILE = "report.html"
-
 
 class Session:
     def __init__(self, plan: Plan, state: dict[str, Any] | None, role: Role, started: float) -> None:
-        self.plan, self.config, self._started = plan, plan.config, started
-        self.folder: Path | None = None
-        self.interrupts = Interrupts()
-        self.progress = Progress(self.config, visible=role.is_chief and self.config.verbose > 0)
-        self._best_results: Results | None = None
-        with self._explained_failures():
-            self.machines = Machines(self.config, role)
-            self._build(state)
-        self.evaluation = wiring.evaluation(plan, self.prediction_model, self.machines, self.interrupts)
-        self.stopping: EarlyStopping = wiring.early_stopping(self.config)
-        first_step = self.config.initial_epoch * (self.config.steps_per_epoch or 0)
-        self.position = Position(run_id=uuid.uuid4().hex, epoch=self.config.initial_epoch, step=first_step)
+        self._plan, self._config, self._started = plan, plan.config, started
+        with _explained_failures(plan.config, role):
+            self._machines = Machines(plan.config, role)
+            self._learner = Learner(plan, state, self._machines)
+        self._interrupts = Interrupts()
+        self._evaluation = wiring.evaluation(plan, self._learner.prediction_model, self._machines, self._interrupts)
+        self._stopping = wiring.early_stopping(plan.config)
+        evaluated = len(self._evaluation.generator.records) if self._evaluation else 0
+        self._is_partial = 0 < evaluated < len(plan.dataset.splits["val"])
+        self._schedule = Schedule(plan.config, evaluated)
+        self._progress = Progress(plan.config, visible=role.is_chief and plan.config.verbose > 0)
+        self._position = Position(
+            run_id=uuid.uuid4().hex, epoch=plan.config.initial_epoch, step=self._schedule.first_step
+        )
         if state:
-            self._restore(state)
-
-    def _build(self, state: dict[str, Any] | None) -> None:
-        plan, config, machines = self.plan, self.config, self.machines
-        keras.utils.set_random_seed(config.seed)
-        with machines.strategy.scope():
-            if state:
-                network = network_from_config(state["network"], Path("The run's state"))
-            elif plan.parent:
-                network = fine_tuned_network(config, plan.card.class_names, plan.parent)
-            else:
-                network = new_network(config, len(plan.card.class_names))
-            for layer in network.layers:
-                if isinstance(layer, keras.layers.BatchNormalization):
-                    layer.synchronized = machines.replicas > 1
-            xla = machines.on_gpu and machines.replicas == 1 if config.xla is None else config.xla
-            self.model, self.prediction_model = compile_models(network, plan.card, config, jit_compile=xla)
-        self.averaged = AveragedWeights(network)
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.model.network.set_weights(state["weights"])
-        for variable, value in zip(self.model.optimizer.variables, state["optimizer"], strict=True):
-            variable.assign(value)
-        self.averaged.set(state["averaged"])
-        self.stopping.load_state_dict(state["early_stopping"])
-        self.position = msgspec.convert(state["position"], Position)
-        for row in self.position.history:
-            row["epoch"] = int(row["epoch"])
-
-    def save(self) -> None:
-        if not (self.folder and self.config.snapshots):
-            return
-        averaged_in_use = self.averaged.in_use
-        self.averaged.use(False)
-        state = {
-            "card": self.plan.card.to_json(),
-            "fingerprint": self.plan.fingerprint,
-            "position": asdict(self.position),
-            "network": keras.saving.serialize_keras_object(self.model.network),
-            "weights": self.model.network.get_weights(),
-            "averaged": self.averaged.get(),
-            "optimizer": [variable.numpy() for variable in self.model.optimizer.variables],
-            "early_stopping": self.stopping.state_dict(),
-        }
-        self.averaged.use(averaged_in_use)
-        write_state(self.folder, state)
+            self._position = Position.from_dict(state["position"])
+            self._stopping.load_state_dict(state["early_stopping"])
+        self._folder: Path | None = None
+        self._checkpoint: ModelCheckpoint | None = None
+        self._best_results: Results | None = None
 
     def run(self, folder: Path | None, callbacks: list[Any]) -> Run:
         """Only the chief has a folder."""
-        self.folder = folder
-        self.checkpoint: ModelCheckpoint | None = wiring.checkpoint(self.config, folder)
-        with self._explained_failures():
+        self._folder, self._checkpoint = folder, wiring.checkpoint(self._config, folder)
+        with _explained_failures(self._config, self._machines.role):
             self._refuse_unshared_state()
-            has_ended = self._has_ended()
-            if folder and self.position.history:
-                write_history(folder, self.position.history)
+            self._write_history()
+            has_ended = self._schedule.has_ended(self._position) or self._stopping.out_of_patience
             if has_ended:
                 console.say("This run has ended. To train further, raise --epochs, --patience or --time-limit.")
             else:
                 self._announce()
                 self._fit(callbacks)
-            if folder and self.evaluation and not (has_ended and (folder / REPORT_FILE).exists()):
+            if folder and not (has_ended and (folder / REPORT_FILE).exists()):
                 self._report(folder / REPORT_FILE)
         return self._outcome()
 
     def _refuse_unshared_state(self) -> None:
-        places = self.machines.gather(np.array([[self.position.step, int(self.plan.fingerprint[:8], 16)]]))
+        places = self._machines.gather(np.array([[self._position.step, int(self._plan.fingerprint[:8], 16)]]))
         if len(set(places[:, 0])) > 1:
             raise InputError("The workers found different states. To resume, all must read the same --snapshot-path.")
         if len(set(places[:, 1])) > 1:
             raise InputError("The workers found different images or labels. Give each the same DATA.")
 
-    def _has_ended(self) -> bool:
-        limits = self.position.ended_under
-        raised = limits is None or any(
-            (getattr(self.config, n) or 0) > (limits[n] or math.inf * (n != "patience")) for n in _LIMITS
-        )
-        out_of_time = self.position.tally.steps == 0 and self.position.elapsed >= 60 * (
-            self.config.time_limit or math.inf
-        )
-        out_of_epochs = self.position.epoch >= (self.config.epochs or math.inf)
-        return not raised or out_of_time or out_of_epochs or self.stopping.out_of_patience
-
     def _announce(self) -> None:
-        config, position = self.config, self.position
-        if self.folder:
-            write_config(self.folder, config)
-        if config.verbose:
-            limits = [
-                config.epochs and console.count(config.epochs, "epoch"),
-                config.time_limit and f"{config.time_limit:g} min",
-            ]
-            console.say(
-                f"Training {config.backbone} + {config.fpn} at {config.image_size} on {self.machines} in "
-                f"{config.precision}: {' or '.join(filter(None, limits))}, batch {config.batch_size}"
-                + (f", in {self.folder}" if self.folder else "")
-            )
-        if position.training_began is not None:
-            console.say(f"Resuming in epoch {position.epoch + 1}, after step {position.step}.")
+        if self._folder:
+            write_config(self._folder, self._config)
+        self._progress.start(str(self._machines), self._folder, self._position)
 
     def _fit(self, callbacks: list[Any]) -> None:
-        config, position = self.config, self.position
+        config, position = self._config, self._position
         position.ended_under = None
-        self.feed = Feed(wiring.training_batches(self.plan), self.machines, position.step, config.workers)
-        self.stepper = Stepper(
+        feed = Feed(wiring.training_batches(self._plan), self._machines, position.step, config.workers)
+        stepper = Stepper(
             config,
             position,
-            schedule=Schedule(config, len(self.evaluation.generator.records) if self.evaluation else 0),
-            **{"averaged": self.averaged, "feed": self.feed, "machines": self.machines, "progress": self.progress},
-            interrupts=self.interrupts,
+            schedule=self._schedule,
+            averaged=self._learner.averaged,
+            feed=feed,
+            machines=self._machines,
+            interrupts=self._interrupts,
+            progress=self._progress,
             started=self._started,
-            save=self.save,
+            save=self._save,
         )
-        watchers = wiring.watchers(self.plan, self.folder, self.feed.batches, self.evaluation, position.run_id)
-        closing = keras.callbacks.LambdaCallback(on_epoch_end=self._close_epoch)
-        measuring = [self.evaluation, wiring.validation_loss(self.plan)]
-        ordered = [self.stepper, *measuring, *callbacks, self.checkpoint, self.stopping, *watchers, closing]
-        with self.interrupts.deferred():
+        watchers = wiring.watchers(self._plan, self._folder, feed.batches, self._evaluation, position.run_id)
+        closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: self._close_epoch(stepper, logs))
+        measuring = [self._evaluation, wiring.validation_loss(self._plan)]
+        ordered = [stepper, *measuring, *callbacks, self._checkpoint, self._stopping, *watchers, closing]
+        with self._interrupts.deferred(), feed.own_errors():
             try:
-                self.model.fit(
-                    self.feed.dataset(),
+                self._learner.model.fit(
+                    feed.dataset(),
                     epochs=config.epochs or sys.maxsize,
                     initial_epoch=position.epoch,
                     steps_per_epoch=config.steps_per_epoch,
@@ -187,92 +120,94 @@ class Session:
             except (KeyboardInterrupt, Terminated):
                 self._save_after_interrupt(watchers)
                 raise
-            except tf.errors.OpError:
-                if self.feed.failure:
-                    raise self.feed.failure from None
-                raise
             finally:
-                self.progress.close()
+                self._progress.close()
 
-    def _close_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
-        position, tally, steps_ended = self.position, self.position.tally, self.position.elapsed
-        self.stepper.tick()
-        speed = tally.timed_steps * self.config.batch_size / tally.step_seconds if tally.step_seconds else math.nan
-        row = {"epoch": epoch + 1, **numbers_in(logs), "seconds": round(tally.seconds, 2)}
-        row |= {"images_per_second": round(speed, 2)} | ({"partial": 1} if self._is_partial and "mAP" in logs else {})
-        is_best = self.stopping.best_epoch == epoch
-        if is_best and self.evaluation:
-            self._best_results = self.evaluation.results
-        position.history.append(row)
-        position.epoch, position.tally = epoch + 1, Tally()
-        if "mAP" in logs or not self.evaluation:
+    def _close_epoch(self, stepper: Stepper, logs: dict[str, Any]) -> None:
+        position, tally, steps_ended = self._position, self._position.tally, self._position.elapsed
+        stepper.tick()
+        is_best, is_complete = self._stopping.best_epoch == position.epoch, "mAP" in logs or not self._evaluation
+        if is_best and self._evaluation:
+            self._best_results = self._evaluation.results
+        row = {"epoch": position.epoch + 1, **numbers_in(logs), **tally.timings(self._config.batch_size)}
+        position.history.append(row | ({"partial": 1} if self._is_partial and "mAP" in logs else {}))
+        position.epoch, position.tally = position.epoch + 1, Tally()
+        if is_complete:
             position.closing_seconds = position.elapsed - steps_ended
-        if self.model.stop_training or position.epoch == self.config.epochs:
-            position.ended_under = {name: getattr(self.config, name) for name in _LIMITS}
-        self.save()
-        if self.folder:
-            write_history(self.folder, position.history)
-        self.progress.epoch(
-            row, tally.wait_seconds / (tally.step_seconds or 1), is_best=is_best, partial=self._is_partial
-        )
-        self.stepper.tick()
-        self.stepper.stop_if_signalled()
+            stepper.stop_if_time_is_up()
+        if self._learner.model.stop_training or position.epoch == self._config.epochs:
+            position.ended_under = self._schedule.limits
+        self._save()
+        self._write_history()
+        self._progress.epoch(position.history[-1], tally, is_best=is_best)
+        stepper.tick()
+        stepper.stop_if_signalled()
+
+    def _save(self) -> None:
+        if self._folder and self._config.snapshots:
+            state = {"card": self._plan.card.to_json(), "fingerprint": self._plan.fingerprint}
+            progress = {"position": asdict(self._position), "early_stopping": self._stopping.state_dict()}
+            write_state(self._folder, {**state, **progress, **self._learner.state()})
+
+    def _write_history(self) -> None:
+        if self._folder and self._position.history:
+            write_history(self._folder, self._position.history)
 
     def _save_after_interrupt(self, watchers: list[Any]) -> None:
-        if self.interrupts.forced or self.position.training_began is None:
+        if self._interrupts.forced or self._position.training_began is None:
             return
-        self.save()
+        self._save()
         for watcher in watchers:
             watcher.on_train_end()
-        if self.folder and self.config.snapshots:
-            console.say(f"Saved after step {self.position.step}. To go on: --resume --snapshot-path {self.folder}")
-
-    @property
-    def _is_partial(self) -> bool:
-        return self.evaluation is not None and len(self.evaluation.generator.records) < len(
-            self.plan.dataset.splits["val"]
-        )
+        if self._folder and self._config.snapshots:
+            console.say(f"Saved after step {self._position.step}. To go on: --resume --snapshot-path {self._folder}")
 
     def _report(self, path: Path) -> None:
-        if self.evaluation is None or self.stopping.best_weights is None:
+        from detection.report.page import write_report, write_training_report
+
+        evaluation = self._evaluation
+        if evaluation is None or self._stopping.best_weights is None:
+            write_training_report(path, self._outcome())
             return
         if self._best_results is None:  # the best epoch was before a restart
-            self.model.set_weights(self.stopping.best_weights)
-            self._best_results = self.evaluation.detect_alone()
-        records = {key: record for record, key in self.evaluation.generator.keys.items()}
-        analysis = analyze_records(self._best_results, self.plan.card.class_names, self.evaluation.rules, records)
-        if self.config.verbose == 1:
+            self._learner.model.set_weights(self._stopping.best_weights)
+            self._best_results = evaluation.detect_alone()
+        records = {key: record for record, key in evaluation.generator.keys.items()}
+        analysis = analyze_records(self._best_results, self._plan.card.class_names, evaluation.rules, records)
+        if self._config.verbose == 1:
             console.say(analysis.scores.table())
+        split = self._config.val_split or "val"
         write_report(
-            path, analysis, self._best_results, records, subject=str(self.folder), split="val", run=self._outcome()
+            path, analysis, self._best_results, records, subject=str(self._folder), split=split, run=self._outcome()
         )
 
     def _outcome(self) -> Run:
-        history, best = self.position.history, self.stopping.best_epoch
+        history, best = self._position.history, self._stopping.best_epoch
         mean_ap = next((row.get("mAP") for row in history if row["epoch"] - 1 == best), None)
         return Run(
-            folder=self.folder,
-            best_snapshot=self.checkpoint and self.checkpoint.best_path,
+            folder=self._folder,
+            best_snapshot=self._checkpoint.best_path if self._checkpoint else None,
             best_epoch=None if best is None else best + 1,
             epochs_run=len(history),
             mAP=None if mean_ap is None or math.isnan(mean_ap) else mean_ap,
-            protocol=self.plan.card.protocol,
+            protocol=self._plan.card.protocol,
             partial=self._is_partial,
-            stopped_early=self.stopping.out_of_patience and self.position.epoch != self.config.epochs,
+            stopped_early=self._stopping.out_of_patience and self._position.epoch != self._config.epochs,
             history=history,
         )
 
-    @contextmanager
-    def _explained_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-            raise RunError(
-                f"Out of memory. Lower --batch-size (now {self.config.batch_size}; --accumulate makes up for it) or "
-                f"--image-size (now {self.config.image_size}), or use --precision mixed_float16."
-            ) from error
-        except tf.errors.OpError as error:
-            if Role.from_environment().workers == 1:
-                raise
-            reason = error.message.strip().split("\n")[-1][:200]
-            raise RunError(f"A worker was lost ({reason}). Start all workers again with --resume.") from error
+
+@contextmanager
+def _explained_failures(config: Config, role: Role) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        raise RunError(
+            f"Out of memory. Lower --batch-size (now {config.batch_size}; --accumulate makes up for it) or "
+            f"--image-size (now {config.image_size}), or use --precision mixed_float16."
+        ) from error
+    except tf.errors.OpError as error:
+        if role.workers == 1:
+            raise
+        reason = error.message.strip().split("\n")[-1][:200]
+        raise RunError(f"A worker was lost ({reason}). Start all workers again with --resume.") from error

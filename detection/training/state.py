@@ -3,9 +3,11 @@
 import csv
 import io
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from detection import console
 from detection.errors import InputError
@@ -32,6 +34,10 @@ class Tally:
     def means(self) -> dict[str, float]:
         return {key: total / self.steps for key, total in self.sums.items()}
 
+    def timings(self, batch_size: int) -> dict[str, float]:
+        speed = self.timed_steps * batch_size / self.step_seconds if self.step_seconds else math.nan
+        return {"seconds": round(self.seconds, 2), "images_per_second": round(speed, 2)}
+
 
 @dataclass(kw_only=True)
 class Position:
@@ -46,6 +52,11 @@ class Position:
     training_began: float | None = None  # on the same clock
     closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
     ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Position":
+        # The history is set apart, since conversion would turn its whole numbers into floats.
+        return replace(msgspec.convert(stored | {"history": []}, cls), history=stored["history"])
 
 
 def _state_files(folder: Path) -> list[Path]:

@@ -88,15 +88,15 @@ class Stepper(keras.callbacks.Callback):
             self.stop_if_signalled()
             if (every := self._config.checkpoint_steps) and position.step % every < count:
                 self._save()
-        if self._to_skip <= 0 and self._is_time_up():
-            self.model.stop_training = True
+        if self._to_skip <= 0:
+            self.stop_if_time_is_up()
         # With a key that is no metric, `fit` takes these as the epoch's logs and asks no worker for its metrics.
         return tally.means() | {"learning_rate": tally.learning_rate}
 
-    def _is_time_up(self) -> bool:
-        if self._config.time_limit is None:
-            return False
-        return bool(self._machines.gather(np.array([[self._schedule.share_of_time(self._position)]]))[0, 0] >= 1)
+    def stop_if_time_is_up(self) -> None:
+        share = np.array([[self._schedule.share_of_time(self._position)]])
+        if self._config.time_limit is not None and self._machines.gather(share)[0, 0] >= 1:
+            self.model.stop_training = True
 
     def _train(self, iterator: Any, count: int) -> None:
         position, tally = self._position, self._position.tally
@@ -124,7 +124,7 @@ class Stepper(keras.callbacks.Callback):
         position.step += count
         tally.steps += count
         tally.sums = {key: tally.sums.get(key, 0.0) + value * count for key, value in losses.items()}
-        self._averaged.update(position.step - self._config.initial_epoch * (self._config.steps_per_epoch or 0), count)
+        self._averaged.update(position.step - self._schedule.first_step, count)
         if is_first:
             self._progress.compiled(time.monotonic() - began)
         elif not compiles:

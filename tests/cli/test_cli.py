@@ -4,7 +4,7 @@ import os
 import pytest
 from pycocotools.coco import COCO
 
-from detection.options import OPTIONS, flag
+from detection.options import OPTIONS, flag, gather, make_config
 from helpers import ROOT, cli, cli_without_tensorflow, noise, python, write, write_voc
 
 
@@ -107,3 +107,8 @@ def test_a_users_own_eval_module_is_named(tmp_path):
 def test_every_option_is_documented():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [name for name in OPTIONS if flag(name) not in manual and f"--no-{name}" not in manual] == []
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.stem)
+def test_recipes_hold_valid_options(recipe):
+    assert make_config(gather({}, recipe)).epochs == int(recipe.stem[-2:])

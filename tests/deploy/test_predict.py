@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import cv2
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from boxwright import InputError, load, train
 from detection.data.images import read_image
 from detection.data.loading import load_whole
 from eval.geometry import iou
-from helpers import TINY, boxes_by_stem, cli, write, write_image, write_voc
+from helpers import TINY, boxes_by_stem, cli, noise, write, write_image, write_voc
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,21 @@ def test_images_and_video_with_one_unreadable_file(overfitted, shapes, tmp_path)
     labelled = boxes_by_stem(load_whole({"format": "yolo", "data": "out/labels"}))
     assert labelled["a"] == sorted([each["label"], *each["box"]] for each in images[0]["detections"])
     assert "holds labels already" in cli("predict", overfitted.folder, "in", "--output", "out", "--save-as", "voc").err
-    assert "holds other files" in cli("predict", overfitted.folder, "in", "--output", "in").err
+
+
+def test_pictures_replace_only_earlier_pictures(overfitted, tmp_path):
+    original = write_image(tmp_path / "a.jpg").read_bytes()
+    assert [cli("predict", overfitted.folder, "a.jpg", "--output", ".").status for _ in range(2)] == [0, 0]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jpg", "a_2.jpg", "predictions.json"]
+    assert (tmp_path / "a.jpg").read_bytes() == original
+
+
+def test_ending_a_camera_finishes_its_files(overfitted, monkeypatch):
+    camera = Mock(get=lambda key: 0, read=Mock(side_effect=[(True, noise(0))] * 3 + [KeyboardInterrupt]))
+    monkeypatch.setattr(cv2, "VideoCapture", lambda number: camera)
+    said = cli("predict", overfitted.folder, "0", "--json")
+    assert (said.status, [each["frame"] for each in said.json["images"]]) == (130, [0, 1, 2])
+    camera.release.assert_called_once()
 
 
 @pytest.mark.parametrize("kind", ["voc", "coco"])

@@ -34,7 +34,7 @@ def read(reading: Reading) -> None:
     if (layout := find_layout(reading)) is None:
         return
     reading.classes_are_declared = True
-    labels = layout.names and {index: reading.label(name) for index, name in sorted(layout.names.items())}
+    labels = {index: reading.label(name) for index, name in sorted(layout.names.items())} if layout.names else None
     for source in reading.files.with_suffix(".txt"):
         if _is_label_file(reading.files, source):
             record = reading.add(source, [f"{stem_of(source)}.jpg"], reading.files.split_of(posixpath.dirname(source)))

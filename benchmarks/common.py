@@ -1,0 +1,33 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("BOXWRIGHT_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+
+def command(*words: object) -> list[str]:
+    return [sys.executable, "-c", "import sys; from detection.cli import main; sys.exit(main())", *map(str, words)]
+
+
+def boxwright(*words: object) -> dict:
+    """The command's JSON, and its wall time as `seconds`."""
+    began = time.monotonic()
+    done = subprocess.run(command(*words, "--json"), stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout) | {"seconds": time.monotonic() - began}
+
+
+def resident_megabytes() -> float:
+    """Linux only."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )

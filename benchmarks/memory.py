@@ -1,0 +1,66 @@
+"""Resident memory, on Linux: python benchmarks/memory.py epochs|crowded|evaluation"""
+
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+from common import resident_megabytes
+from PIL import Image
+
+from boxwright import load, train
+from detection.boxes import Size
+from detection.data.labels_out import Labelled, coco_document
+from detection.data.sample import draw_scene
+from detection.storage import write_json
+from eval.types import Truth
+
+
+def write_coco(folder: Path, truths: list[Truth], size: Size, class_count: int) -> Path:
+    """Every image is a link to one picture, which is decoded again for each."""
+    folder.mkdir()
+    Image.fromarray(draw_scene(size, np.random.default_rng(0))[0]).save(folder / "0.jpg")
+    for number in range(1, len(truths)):
+        (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
+    images = [Labelled(f"{number}.jpg", size, truth) for number, truth in enumerate(truths)]
+    write_json(folder / "labels.json", coco_document(images, [f"class {n}" for n in range(class_count)]))
+    return folder
+
+
+def peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def epochs(scratch: Path) -> None:
+    readings = []
+    watch = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: readings.append(resident_megabytes()))
+    options = {"epochs": 30, "steps_per_epoch": 10, "patience": 30, "verbose": 0}
+    train("voc", backbone="compact", snapshot_path=scratch / "run", callbacks=[watch], **options)
+    print({f"MB at epoch {number}": round(readings[number - 1]) for number in (5, 10, 15, 20, 25, 30)})
+
+
+def crowded(scratch: Path) -> None:
+    corners = np.array([(12 * x, 12 * y) for x in range(50) for y in range(40)])
+    for count in (20, 2000):
+        truth = Truth.of(np.hstack([corners, corners + 10])[:count], [0] * count)
+        data = write_coco(scratch / str(count), [truth], Size(640, 480), 1)
+        options = {"epochs": 1, "steps_per_epoch": 5, "evaluation": False, "snapshots": False, "verbose": 0}
+        train("coco", data, backbone="compact", snapshot_path=scratch / f"run{count}", **options)
+        print(f"{count} boxes in each of 4 images: peak {peak():.0f} MB")
+
+
+def evaluation(scratch: Path) -> None:
+    truths = [Truth.of([[10, 10, 200, 200]], [number % 80]) for number in range(5000)]
+    few, many = (write_coco(scratch / str(count), truths[:count], Size(640, 480), 80) for count in (80, 5000))
+    options = {"epochs": 1, "steps_per_epoch": 1, "evaluation": False, "verbose": 0, "image_size": 64}
+    detector = load(train("coco", few, backbone="compact", snapshot_path=scratch / "run", **options).folder)
+    for data in (few, many):
+        images = detector.evaluate("coco", data)["images"]
+        print(f"{images} images, {images * 640 * 480 * 3 / 1e6:.0f} MB decoded: peak {peak():.0f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        {"epochs": epochs, "crowded": crowded, "evaluation": evaluation}[sys.argv[1]](Path(folder))

@@ -1,0 +1,121 @@
+"""The report's cost, its interval's coverage, and its eye for bad labels: python benchmarks/report.py [BCCD_RUN]"""
+
+import contextlib
+import io
+import json
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from common import DATA, boxwright
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from detection.boxes import Size
+from detection.data.labels_out import Labelled, coco_document
+from detection.data.sample import draw_scene
+from detection.data.selection import select
+from detection.deploy.evaluation import run_model
+from detection.deploy.runtimes import open_runtime
+from eval.analysis import analyze
+from eval.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
+from eval.geometry import iou
+from eval.matching import match
+from eval.scoring import Rules, score
+from eval.types import Detections, ImageResult, Truth
+
+
+def simulated_image(random: np.random.Generator, classes: int, detections: int) -> ImageResult:
+    """A detector whose errors in one image go together, as real ones do."""
+
+    def boxes(count: int) -> np.ndarray:
+        corners = random.uniform(0, 340, (count, 2))
+        return np.hstack([corners, corners + random.uniform(15, 140, (count, 2))])
+
+    count, hardness = min(random.poisson(7), detections), random.uniform(0.3, 1.7)
+    truth = Truth.of(boxes(count), random.integers(classes, size=count))
+    seen = truth[random.random(count) > 0.12 * hardness]
+    near = seen.boxes + random.normal(0, 0.06 * hardness, seen.boxes.shape) * np.tile(
+        seen.boxes[:, 2:] - seen.boxes[:, :2], 2
+    )
+    false = detections - len(seen)
+    scores = [*random.beta(4, 2 * hardness, len(seen)), *random.beta(hardness, 8, false)]
+    labels = [*seen.labels, *random.integers(classes, size=false)]
+    return ImageResult(truth, Detections.of(np.vstack([near, boxes(false)]), scores, labels))
+
+
+def cost(folder: Path) -> None:
+    random, size = np.random.default_rng(0), Size(640, 480)
+    results = [simulated_image(random, 80, 100) for _ in range(5000)]
+    Image.fromarray(draw_scene(size, random)[0]).save(folder / "0.jpg")
+    for number in range(1, len(results)):
+        (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
+    images = [Labelled(f"{number}.jpg", size, truth) for number, (truth, _) in enumerate(results)]
+    truth_file, found_file, page = folder / "val.json", folder / "results.json", folder / "report.html"
+    truth_file.write_text(json.dumps(coco_document(images, [f"class {n}" for n in range(80)])))
+    rows = [
+        {"image_id": number, "category_id": int(label) + 1, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence}
+        for number, (_, found) in enumerate(results, 1)
+        for (x1, y1, x2, y2), confidence, label in zip(found.boxes.tolist(), found.scores, found.labels, strict=True)
+    ]
+    found_file.write_text(json.dumps(rows))
+    ours = boxwright("score", found_file, "coco", truth_file, "--report", page)
+    with contextlib.redirect_stdout(io.StringIO()):
+        reference = COCOeval(truth := COCO(truth_file), truth.loadRes(str(found_file)), "bbox")
+        began = time.monotonic()
+        reference.evaluate()
+        reference.accumulate()
+    print(f"score --report, start to end: {ours['seconds']:.1f} s, {page.stat().st_size / 1e6:.1f} MB")
+    print(f"pycocotools' evaluate and accumulate alone: {time.monotonic() - began:.1f} s")
+
+
+def coverage(trials: int = 400, images: int = 80) -> None:
+    random = np.random.default_rng(0)
+    population = [simulated_image(random, 3, 15) for _ in range(trials * images)]
+    for rules in (Rules(protocol="voc"), Rules(protocol="coco")):
+        true_value, covered = score(dict(enumerate(population)), "abc", rules).mean_ap, 0
+        for start in range(0, len(population), images):
+            aps = resampled_aps(match(population[start : start + images], 3, rules), draw_weights(range(images)))
+            low, high = interval(mean_over_classes(aps))
+            covered += low <= true_value <= high
+        print(f"{rules.protocol}: the interval covers the true mAP in {covered / trials:.1%} of {trials} trials")
+
+
+def label_mistakes(run: str, trials: int = 10) -> None:
+    runtime = open_runtime(run)
+    dataset, _, records = select("voc", DATA / "bccd", card=runtime.card)
+    results, names = run_model(runtime, records, dataset.class_names, tile=None), dataset.class_names
+    places = [(key, index) for key, (truth, _) in results.items() for index in range(len(truth))]
+    count, ranks = round(0.05 * len(places)), []
+    for random in map(np.random.default_rng, range(trials)):
+        spoilt = [places[n] for n in random.choice(len(places), count, replace=False)]
+        labels = {key: truth.labels.copy() for key, (truth, _) in results.items()}
+        for number, (key, index) in enumerate(spoilt):  # half are removed, half get another class
+            labels[key][index] = (
+                -1 if number % 2 else (labels[key][index] + random.integers(1, len(names))) % len(names)
+            )
+        changed = {
+            key: ImageResult(replace(t, labels=labels[key])[labels[key] >= 0], d) for key, (t, d) in results.items()
+        }
+        listed = analyze(changed, names, Rules(protocol="voc")).figures["label_mistakes"]
+        for key, index in spoilt:
+            box = results[key].truth.boxes[[index]]
+            hits = (
+                n for n, row in enumerate(listed) if row["image_id"] == key and iou(box, np.array([row["box"]])) >= 0.5
+            )
+            ranks.append(next(hits, np.inf))
+    shares = [f"{np.mean(np.array(ranks) < limit):.0%} in the first {limit}" for limit in (count, 2 * count, 200)]
+    print(f"Of {count} spoilt labels, over {trials} trials: {', '.join(shares)}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        label_mistakes(sys.argv[1])
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            cost(Path(scratch))
+        coverage()
