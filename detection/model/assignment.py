@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 _WINDOW = 4  # points a side on each level: those within two strides of the centre
-_MAX_SPAN = 12  # in strides: a fine level cannot see the ends of a larger box
+_MAX_SPAN = 20  # in strides: a fine level cannot see the ends of a larger box
 _POSITIVES = 10
 _SCORE_POWER, _IOU_POWER = 0.5, 6.0
 _MIN_QUALITY = 0.2  # a tiny box overlaps no first guess well, and would otherwise never get a gradient

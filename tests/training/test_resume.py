@@ -138,7 +138,7 @@ def test_resume_finds_the_newest_run_on_the_same_data(unbroken, shapes, tmp_path
 
 def test_files_of_format_1_still_open(tmp_path):
     """Never write these fixtures again: they stand for what users have stored."""
-    folder = shutil.copytree(FIXTURES / "format1", tmp_path / "format1")
+    shutil.unpack_archive(FIXTURES / "format1.zip", folder := tmp_path / "format1")
     recorded = float(list(csv.DictReader((folder / "run/history.csv").open()))[-1]["mAP"])
     assert recorded > 0.3
     for model in ("run", "snapshot.h5", "detector.keras"):
