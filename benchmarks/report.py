@@ -73,16 +73,16 @@ def cost(folder: Path) -> None:
     print(f"pycocotools' evaluate and accumulate alone: {time.monotonic() - began:.1f} s")
 
 
-def coverage(trials: int = 400, images: int = 80) -> None:
+def coverage(classes: int, trials: int = 400, images: int = 80) -> None:
     random = np.random.default_rng(0)
-    population = [simulated_image(random, 3, 15) for _ in range(trials * images)]
+    population = [simulated_image(random, classes, 15) for _ in range(trials * images)]
     for rules in (Rules(protocol="voc"), Rules(protocol="coco")):
-        true_value, covered = score(dict(enumerate(population)), "abc", rules).mean_ap, 0
+        true_value, covered = score(dict(enumerate(population)), list(map(str, range(classes))), rules).mean_ap, 0
         for start in range(0, len(population), images):
-            aps = resampled_aps(match(population[start : start + images], 3, rules), draw_weights(range(images)))
+            aps = resampled_aps(match(population[start : start + images], classes, rules), draw_weights(range(images)))
             low, high = interval(mean_over_classes(aps))
             covered += low <= true_value <= high
-        print(f"{rules.protocol}: the interval covers the true mAP in {covered / trials:.1%} of {trials} trials")
+        print(f"{rules.protocol}, {classes} classes: the true mAP is covered in {covered / trials:.1%} of trials")
 
 
 def label_mistakes(run: str, trials: int = 10) -> None:
@@ -118,4 +118,5 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             cost(Path(scratch))
-        coverage()
+        coverage(classes=3)
+        coverage(classes=30)

@@ -9,9 +9,7 @@ import numpy as np
 from eval.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
 from eval.coco_metric import coco_figures
 from eval.error_kinds import (
-    BACKGROUND,
     KINDS,
-    LOOSE_BOX,
     WRONG_CLASS,
     detection_kinds,
     error_costs,
@@ -19,6 +17,7 @@ from eval.error_kinds import (
     first_aims,
     found_truth,
 )
+from eval.label_mistakes import suspects
 from eval.matching import Matches, match
 from eval.scoring import Rules, Scores, id_order, score
 from eval.threshold import suggested_threshold, sweep
@@ -34,7 +33,7 @@ _GRID = np.linspace(0, 1, 101)
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
     scores: Scores
-    figures: dict[str, Any]  # plain values, as docs/report.md lists them
+    figures: dict[str, Any]  # plain values, as docs/scoring.md lists them
 
     def to_dict(self) -> dict[str, Any]:
         merged = self.scores.to_dict()
@@ -130,18 +129,14 @@ def _worst_images(matches: Matches, shown: np.ndarray, keys: Sequence[ImageId]) 
 def _label_mistakes(
     matches: Matches, shown: np.ndarray, keys: Sequence[ImageId], class_names: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """Confident detections where there is no label, or one of another class that the model does not see there."""
-    (kinds, aims), found = detection_kinds(matches), np.append(found_truth(matches, shown), False)
-    # An object that only brushes a neighbour, which has its own detection, is no loose box on that neighbour.
-    unlabelled = (kinds == BACKGROUND) | ((kinds == LOOSE_BOX) & found[aims])
-    contradicted = (kinds == WRONG_CLASS) & ~found[aims]
+    indices, contradicted = (part[:_LABEL_MISTAKES] for part in suspects(matches, shown))
     return [
         {
             "image_id": keys[matches.images[index]],
             "box": matches.boxes[index].round(1).tolist(),
             "score": float(matches.scores[index]),
             "detected": class_names[matches.labels[index]],
-            "labelled": class_names[matches.truth_labels[aims[index]]] if contradicted[index] else None,
+            "labelled": class_names[matches.truth_labels[box]] if box >= 0 else None,
         }
-        for index in np.flatnonzero(shown & (unlabelled | contradicted))[:_LABEL_MISTAKES]
+        for index, box in zip(indices, contradicted, strict=True)
     ]

@@ -8,16 +8,16 @@ import numpy as np
 from eval.matching import Matches
 from eval.voc_metric import ELEVEN_RECALLS, FALSE_ALARM, HIT
 
-RESAMPLES = 400
+RESAMPLES = 1000
 _RECALLS = {"coco": np.linspace(0, 1, 101), "voc07": ELEVEN_RECALLS}  # at which precision is read
 
 
 def draw_weights(groups: Sequence[Hashable], resamples: int = RESAMPLES) -> np.ndarray:
-    """[resamples, images]: how often each image is drawn. Images of one group are drawn together."""
+    """[1 + resamples, images]: how often each image is drawn, a group's all together. The first row draws each once."""
     numbers: dict[Hashable, int] = {}
     members = [numbers.setdefault(group, len(numbers)) for group in groups]
     draws = np.random.default_rng(0).multinomial(len(numbers), np.full(len(numbers), 1 / len(numbers)), resamples)
-    return draws.astype(np.int32)[:, members]
+    return np.vstack([np.ones(len(numbers)), draws]).astype(np.int32)[:, members]
 
 
 def weighted_ap(found: np.ndarray, made: np.ndarray, truth: np.ndarray, protocol: str) -> np.ndarray:
@@ -53,7 +53,13 @@ def mean_over_classes(aps: np.ndarray) -> np.ndarray:
         return np.nanmean(aps, axis=-1)
 
 
-def interval(values: np.ndarray) -> tuple[float, float] | None:
-    """The middle 95 % of a figure's resampled values."""
-    values = values[~np.isnan(values)]
-    return (float(np.quantile(values, 0.025)), float(np.quantile(values, 0.975))) if len(values) else None
+def interval(values: np.ndarray, lowest: float = 0) -> tuple[float, float] | None:
+    """The middle 95 % of a figure's resampled values, moved to centre on the first value, which is the figure itself.
+
+    Resampling flatters AP where classes have few boxes, and the figure could otherwise lie outside its own interval.
+    """
+    figure, resampled = values[0], values[1:][~np.isnan(values[1:])]
+    if np.isnan(figure) or not len(resampled):
+        return None
+    low, high = np.clip(np.quantile(resampled, [0.025, 0.975]) - resampled.mean() + figure, lowest, 1).tolist()
+    return low, high

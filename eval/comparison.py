@@ -31,7 +31,7 @@ def compare(
 
 
 def _difference(a: float | None, b: float | None, resampled: np.ndarray) -> dict[str, Any]:
-    span = interval(resampled)
+    span = interval(resampled, lowest=-1)
     difference = None if a is None or b is None else b - a
     significant = bool(span and not span[0] <= 0 <= span[1])
     return {"A": a, "B": b, "difference": difference, "interval": span, "significant": significant}

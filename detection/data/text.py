@@ -24,7 +24,7 @@ _MARKS = (
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a\0"))
 
 
 def read_bytes(path: str | Path, limit: int = MAX_IMAGE_FILE_BYTES) -> bytes:
@@ -69,7 +69,7 @@ def read_lines(path: str | Path) -> list[tuple[int, str]]:
 def clean(text: str) -> str:
     """A name without the differences that nobody can see."""
     if text.isascii():
-        return text.strip(" \t\r\n\x1a")
+        return text.strip(" \t\r\n\x1a\0")
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE).replace("\xa0", " ")).strip()
 
 

@@ -1,8 +1,8 @@
 """Opens a snapshot or an export in its real runtime, behind one call: uint8 images in, named arrays out."""
 
-import os
 import zipfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 
 from detection.boxes import Size
 from detection.card import Card
+from detection.data.background import core_count
 from detection.deploy.suppression import suppress
 from detection.errors import InputError, require_extra
-from detection.framework import start_tensorflow
+from detection.framework import native_messages_hidden, start_tensorflow
 from detection.snapshot import SUFFIXES, find_snapshot, load_network, read_card
 
 CARD_KEY = "boxwright"
@@ -106,16 +107,12 @@ def _open_saved_model(path: Path) -> Runtime:
     return Runtime(path, Card.from_json((path / SAVED_MODEL_CARD).read_bytes(), path), lambda: _guarded(load, path))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _open_onnx(path: Path) -> Runtime:
     require_extra("onnx", "onnxruntime")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, _cores()
+    options.log_severity_level, options.intra_op_num_threads = 4, core_count()
     providers = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
     session = onnxruntime.InferenceSession(path, options, providers)
     names = [output.name for output in session.get_outputs()]
@@ -132,5 +129,13 @@ def _open_litert(path: Path) -> Runtime:
 
     with zipfile.ZipFile(path) as attachments:
         card = Card.from_json(attachments.read(CARD_FILE), path)
-    runner = Interpreter(model_content=path.read_bytes(), num_threads=_cores()).get_signature_runner()
-    return Runtime(path, card, lambda: lambda images: runner(images=images))
+    runner = Interpreter(model_content=path.read_bytes(), num_threads=core_count()).get_signature_runner()
+    is_first = True
+
+    def run(images: np.ndarray) -> dict[str, Any]:
+        nonlocal is_first
+        with native_messages_hidden() if is_first else nullcontext():  # it announces its delegate
+            is_first = False
+            return runner(images=images)
+
+    return Runtime(path, card, lambda: run)

@@ -39,7 +39,7 @@ def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None)
     picture = Image.fromarray(image)
     scale = long_side / max(picture.size) if long_side else 1
     picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
-    pen, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 330))
+    pen, thickness = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 330))
     placed = [(np.sort(mark.box.reshape(2, 2), axis=0).ravel() * scale, mark) for mark in marks]
     for corners, mark in placed:
         pen.rectangle(corners.tolist(), outline=mark.colour, width=thickness)

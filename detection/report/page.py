@@ -111,7 +111,7 @@ def _close_up(image: np.ndarray, box: np.ndarray, labelled: np.ndarray) -> np.nd
     left, top = corner = np.clip((box[:2] + box[2:] - side) / 2, 0, size - side).astype(int)
     shift = np.tile(corner, 2)
     marks = [*(Mark(each - shift, LABEL_COLOUR) for each in labelled), Mark(box - shift, FALSE_COLOUR)]
-    return draw(image[top : top + side[1], left : left + side[0]], marks, 500)
+    return draw(image[top : top + side[1], left : left + side[0]], marks, 220)
 
 
 def _jpeg(picture: np.ndarray) -> str:

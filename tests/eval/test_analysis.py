@@ -26,7 +26,7 @@ def test_a_resample_scores_as_the_repeated_images_would(protocol, seed):
     assert mean_over_classes(tied)[0] == pytest.approx(score(dict(enumerate(results)), "abc", rules).mean_ap)
 
     results = [ImageResult(t, Detections.of(d.boxes, random.random(len(d)), d.labels)) for t, d in results]
-    weights = draw_weights(range(len(results)), 1)
+    weights = draw_weights(range(len(results)), 1)[1:]
     repeated = dict(enumerate(results[n] for n in np.repeat(np.arange(len(results)), weights[0])))
     ours = mean_over_classes(resampled_aps(match(results, 3, rules), weights))[0]
     assert ours == pytest.approx(score(repeated, "abc", rules).mean_ap)
@@ -46,7 +46,7 @@ def test_known_errors_are_counted_and_priced(protocol):
     assert counts == {"wrong_class": 1, "loose_box": 2, "double": 3, "background": 4, "missed": 6}
     assert figures["confusion"] == [[10, 1, 8], [0, 1, 0], [9, 0, 0]]
     assert (figures["precision"], figures["recall"]) == (11 / 21, 11 / 20)
-    assert [(row["detected"], row["labelled"]) for row in figures["label_mistakes"]] == [("y", "x")] + [("x", None)] * 4
+    assert [(row["detected"], row["labelled"]) for row in figures["label_mistakes"]] == [("x", None)] * 4 + [("y", "x")]
 
     mended = {"a": ImageResult(truth, Detections.of(*zip(*rows[:-4], strict=True)))}
     gain = score(mended, "xy", Rules(protocol=protocol)).mean_ap - figures["mAP"]

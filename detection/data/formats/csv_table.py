@@ -72,7 +72,7 @@ def read_table(path: str) -> Table | None:
     for separator, start in starts.items():
         if any(_is_headerless_row(cells) for _, cells in start):
             rows = read_rows(text, separator)
-            if any(cell and not _NUMBER_LIKE.fullmatch(cell) for cell in rows[0][1][1:2]) and all(rows[0][1][:6]):
+            if len(rows[0][1]) >= 6 and all(cell and not _NUMBER_LIKE.fullmatch(cell) for cell in rows[0][1][1:5]):
                 raise BadFileError(f"has an unknown header, {rows[0][1]}. Use filename,xmin,ymin,xmax,ymax,class.")
             while sum(map(bool, rows[0][1])) == 1 and not re.search(r"\.\w{3,4}$", rows[0][1][0]):
                 del rows[0]  # a title

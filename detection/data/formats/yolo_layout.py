@@ -88,7 +88,7 @@ def _parse_darknet(path: str) -> dict[str, Any]:
 
 def _parse_yaml(path: str) -> Any:
     """Every value stays text, so that classes such as `no`, `on` and `010` keep their names."""
-    text = decode(read_bytes(path)).rstrip("\x1a")
+    text = decode(read_bytes(path)).rstrip("\x1a").replace("\xa0", " ")
     try:
         depth = 0
         for event in yaml.parse(text, Loader=yaml.BaseLoader):
