@@ -30,7 +30,7 @@ def milliseconds(path: Path) -> float:
     return 1000 * float(np.median(times))
 
 
-def report(name: str, path: Path, reference: float) -> None:
+def report(name: str, path: Path, reference: float | None = None) -> float:
     size = sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
     figures, latency = (
         [load(path).evaluate("voc", DATA / "bccd", protocol=each) for each in ("voc", "coco")],
@@ -40,16 +40,16 @@ def report(name: str, path: Path, reference: float) -> None:
         name,
         f"{size / 1e6:.1f}",
         f"{latency:.1f}",
-        f"{latency / reference:.2f}",
+        f"{latency / (reference or latency):.2f}",
         *(f"{each['mAP']:.4f}" for each in figures),
     )
+    return latency
 
 
 if __name__ == "__main__":
     snapshot = open_runtime(sys.argv[1]).path
-    baseline = milliseconds(snapshot)
     row("file", "MB", "ms", "time beside the snapshot's", "VOC mAP", "COCO AP")
-    report("snapshot", snapshot, baseline)
+    baseline = report("snapshot", snapshot)
     with tempfile.TemporaryDirectory() as scratch:
         for file, kind, quantize in EXPORTS:
             exported = load(snapshot).export(Path(scratch, file), format=kind, quantize=quantize)

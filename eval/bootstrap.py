@@ -56,10 +56,13 @@ def mean_over_classes(aps: np.ndarray) -> np.ndarray:
 def interval(values: np.ndarray, lowest: float = 0) -> tuple[float, float] | None:
     """The middle 95 % of a figure's resampled values, moved to centre on the first value, which is the figure itself.
 
-    Resampling flatters AP where classes have few boxes, and the figure could otherwise lie outside its own interval.
+    Where classes have few boxes, a sample flatters AP, and a resample flatters the sample's about as much again. The
+    interval is therefore also stretched by that bias, on the side where the true value would then lie.
     """
     figure, resampled = values[0], values[1:][~np.isnan(values[1:])]
     if np.isnan(figure) or not len(resampled):
         return None
-    low, high = np.clip(np.quantile(resampled, [0.025, 0.975]) - resampled.mean() + figure, lowest, 1).tolist()
+    bias = resampled.mean() - figure
+    stretched = np.quantile(resampled, [0.025, 0.975]) - bias - [max(bias, 0), min(bias, 0)]
+    low, high = np.clip(stretched, lowest, 1).tolist()
     return low, high
