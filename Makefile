@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/python train.py voc --backbone resnet50
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

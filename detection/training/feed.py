@@ -1,15 +1,17 @@
 """The endless stream of batches as a tf.data dataset, of which each worker reads only its share."""
 
 import itertools
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from detection.data.background import map_ahead
-from detection.data.batches import TrainingBatches
+from detection.data.batches import TrainingBatch, TrainingBatches
 from detection.training.distribution import Machines
 
 
@@ -17,49 +19,62 @@ class Feed:
     def __init__(self, batches: TrainingBatches, machines: Machines, first_step: int, workers: int | None) -> None:
         self.batches = batches
         self.waited = 0.0  # seconds
-        self._failure: Exception | None = None
         self._machines = machines
         self._first_step = first_step
         self._workers = workers
+        self._rows = batches.batch_size // machines.replicas
+        self._stream: Iterator[TrainingBatch] = iter(())
+        self._expected = -1  # the number of the batch that the stream gives next
+        self._lock = threading.Lock()
+        self._failure: Exception | None = None
 
     @contextmanager
-    def own_errors(self) -> Iterator[None]:
-        """tf.data wraps what the loader raises, such as an image that has vanished, in an error of its own."""
+    def dataset(self) -> Iterator[Any]:
+        strategy, alone = self._machines.strategy, self._machines.replicas == 1
         try:
-            yield
+            yield self._local() if alone else strategy.distribute_datasets_from_function(lambda context: self._local())
         except tf.errors.OpError:
-            if self._failure:
+            if self._failure:  # such as an image that has vanished, which tf.data wraps in an error of its own
                 raise self._failure from None
             raise
+        finally:
+            self._stream, self._expected = iter(()), -1  # which ends its threads
 
-    def dataset(self) -> Any:
-        if self._machines.replicas == 1:
-            return self._local_dataset()
-        return self._machines.strategy.distribute_datasets_from_function(lambda context: self._local_dataset())
+    def _local(self) -> tf.data.Dataset:
+        """Not `from_generator`, whose clean-up prints tracebacks after an interrupted `fit`."""
+        example = tuple(self.batches.batch(self._first_step, slice(self._rows)))
+        arrays = tf.nest.flatten(example)
 
-    def _local_dataset(self) -> tf.data.Dataset:
-        rows = self.batches.batch_size // self._machines.replicas
-        example = tuple(self.batches.batch(self._first_step, slice(rows)))
-        signature = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), example)
+        def fetch(number: Any) -> Any:
+            parts = tf.numpy_function(self._next, [number], [tf.as_dtype(array.dtype) for array in arrays])
+            shaped = [tf.ensure_shape(part, array.shape) for part, array in zip(parts, arrays, strict=True)]
+            return tf.nest.pack_sequence_as(example, shaped)
+
         options = tf.data.Options()
-        # Threads already work ahead, and a second queue would hide how long a step waits.
+        # Threads already work ahead, in order, and a second queue would hide how long a step waits.
         options.experimental_optimization.inject_prefetch = False
+        options.experimental_optimization.map_parallelization = False
         options.autotune.enabled = False
-        return tf.data.Dataset.from_generator(lambda: self._stream(rows), output_signature=signature).with_options(
-            options
-        )
+        return tf.data.Dataset.counter().map(tf.autograph.experimental.do_not_convert(fetch)).with_options(options)
 
-    def _stream(self, rows: int) -> Iterator[tuple]:
-        rank, workers = self._machines.role
-        own = self.batches.batch_size // workers
-        shares = [slice(start, start + rows) for start in range(rank * own, (rank + 1) * own, rows)]
-        jobs = ((step, share) for step in itertools.count(self._first_step) for share in shares)
+    def _next(self, number: int) -> list[np.ndarray]:
         asked = time.monotonic()
         try:
-            for batch in map_ahead(lambda job: self.batches.batch(*job), jobs, self._workers):
-                self.waited += time.monotonic() - asked
-                yield tuple(batch)
-                asked = time.monotonic()
+            with self._lock:
+                # Under a strategy, `fit` looks at one batch and starts again, while its first iterator may fetch on.
+                if number != self._expected:
+                    jobs = itertools.islice(self._jobs(), int(number), None)
+                    self._stream = map_ahead(lambda job: self.batches.batch(*job), jobs, self._workers)
+                batch, self._expected = next(self._stream), number + 1
         except Exception as error:
             self._failure = error
             raise
+        self.waited += time.monotonic() - asked
+        return tf.nest.flatten(tuple(batch))
+
+    def _jobs(self) -> Iterator[tuple[int, slice]]:
+        """For each step, the rows of each of this worker's devices."""
+        rank, workers = self._machines.role
+        own = self.batches.batch_size // workers
+        shares = [slice(start, start + self._rows) for start in range(rank * own, (rank + 1) * own, self._rows)]
+        return ((step, share) for step in itertools.count(self._first_step) for share in shares)

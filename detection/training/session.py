@@ -106,10 +106,10 @@ class Session:
         closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: self._close_epoch(stepper, logs))
         measuring = [self._evaluation, wiring.validation_loss(self._plan)]
         ordered = [stepper, *measuring, *callbacks, self._checkpoint, self._stopping, *watchers, closing]
-        with self._interrupts.deferred(), feed.own_errors():
+        with self._interrupts.deferred(), feed.dataset() as dataset:
             try:
                 self._learner.model.fit(
-                    feed.dataset(),
+                    dataset,
                     epochs=config.epochs or sys.maxsize,
                     initial_epoch=position.epoch,
                     steps_per_epoch=config.steps_per_epoch,

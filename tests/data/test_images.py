@@ -56,6 +56,7 @@ def test_damage_is_refused(content):
         images.decode_image(content)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_too_many_pixels_are_refused_from_the_header():
     start = JPEG.index(b"\xff\xc0") + 5
     with pytest.raises(BadFileError, match="limit"):

@@ -1,5 +1,6 @@
 import csv
 import shutil
+from unittest.mock import Mock
 
 import keras
 import numpy as np
@@ -174,8 +175,15 @@ def test_divergence_is_an_error_and_saves_nothing(shapes, tmp_path):
     assert not list(tmp_path.rglob("*.keras"))
 
 
+def test_an_image_that_vanishes_in_mid_run_is_named(shapes, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    vanish = keras.callbacks.LambdaCallback(on_train_begin=lambda logs: shutil.rmtree(data / "JPEGImages"))
+    with pytest.raises(InputError, match=r"train_\d+\.jpg is missing"):
+        train("voc", data, callbacks=[vanish], **SHORT)
+
+
 def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
-    monkeypatch.setattr(Stepper, "_train", lambda *arguments: tf.zeros((2**20,) * 3))
+    monkeypatch.setattr(Stepper, "_train", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
     assert "Lower --batch-size" in said.err
