@@ -209,5 +209,5 @@ def _explained_failures(config: Config, role: Role) -> Iterator[None]:
     except tf.errors.OpError as error:
         if role.workers == 1:
             raise
-        reason = error.message.strip().split("\n")[-1][:200]
-        raise RunError(f"A worker was lost ({reason}). Start all workers again with --resume.") from error
+        reason = error.message.strip().split("\n")[0][:200]
+        raise RunError(f"A worker failed or was lost ({reason}). Start all workers again with --resume.") from error
