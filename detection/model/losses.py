@@ -12,6 +12,7 @@ from detection.model.replicas import sum_over_replicas
 
 LOSS_PARTS = ("class_loss", "box_loss")
 _BOX_WEIGHT = 2.0
+_MAX_BOOST = 5.0
 
 
 def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,19 +26,35 @@ def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> 
     fixed = [ops.stop_gradient(outputs[name]) for name in ("boxes", "scores")]
     points, quality = assign(fixed[0], fixed[1], boxes, labels, levels)
 
-    slots = points * class_count + ops.maximum(labels, 0)[..., None]
-    wanted = ops.segment_max(ops.reshape(quality, (-1,)), ops.reshape(slots, (-1,)), ops.size(logits))
-    wanted = ops.reshape(ops.maximum(wanted, 0.0), ops.shape(logits))
-    focal = (ops.softplus(logits) - logits * wanted) * ops.square(ops.sigmoid(logits) - wanted)
+    slots = ops.reshape(points * class_count + ops.maximum(labels, 0)[..., None], (-1,))
+
+    def as_logits(values: Any, floor: float) -> Any:
+        highest = ops.segment_max(ops.reshape(values, (-1,)), slots, ops.size(logits))
+        return ops.reshape(ops.maximum(highest, floor), ops.shape(logits))
+
+    boosts = _boosts(quality)
+    wanted, weights = as_logits(quality, 0.0), quality * boosts
+    focal = as_logits(boosts, 1.0) * (ops.softplus(logits) - logits * wanted) * ops.square(ops.sigmoid(logits) - wanted)
     counted = ops.logical_or(ops.any(wanted > 0, axis=-1), ops.logical_not(_ignored_points(targets["ignored"], levels)))
 
     _, giou = overlaps(ops.take(ops.reshape(outputs["boxes"], (-1, 4)), points, axis=0), boxes[:, :, None])
     # Divided by the positives of the whole batch, so that neither their number nor the replicas' sets the scale.
-    positives = ops.maximum(sum_over_replicas(ops.sum(quality)), 1.0)
+    positives = ops.maximum(sum_over_replicas(ops.sum(weights)), 1.0)
     return {
         "class_loss": ops.sum(ops.sum(focal, axis=-1) * ops.cast(counted, "float32")) / positives,
-        "box_loss": _BOX_WEIGHT * ops.sum((1 - giou) * quality) / positives,
+        "box_loss": _BOX_WEIGHT * ops.sum((1 - giou) * weights) / positives,
     }
+
+
+def _boosts(quality: Any) -> Any:
+    """[batch, boxes, K] factors that lift a box's positives to the weight of the batch's average box.
+
+    A small box has few points, and poor ones at first. Among large boxes it would otherwise hardly be learnt.
+    """
+    masses = ops.sum(quality, axis=-1, keepdims=True)
+    totals = sum_over_replicas(ops.stack([ops.sum(masses), ops.sum(ops.sign(masses))]))
+    boosts = ops.clip(totals[0] / ops.maximum(totals[1], 1.0) / (masses + 1e-9), 1.0, _MAX_BOOST)
+    return ops.where(quality > 0, boosts, 0.0)
 
 
 def _ignored_points(mask: Any, levels: Sequence[Level]) -> Any:
