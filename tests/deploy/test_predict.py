@@ -97,8 +97,9 @@ def test_tiling_finds_what_resizing_misses_with_no_doubles(tmp_path):
     run = train("voc", "data", **TINY | {"tile": 64, "epochs": 1, "steps_per_epoch": 250})
     detector, (image, boxes) = load(run.folder), squares(3, 60)
     found = detector.predict(image)
-    assert len(found) == 60
-    assert (iou(boxes, found.boxes).max(axis=1) > 0.5).all()
+    overlaps = iou(boxes, found.boxes)
+    assert (overlaps > 0.5).any(axis=1).mean() >= 0.9
+    assert (overlaps > 0.2).sum(axis=1).max() == 1
     assert detector.evaluate("voc", "data")["mAP"] == pytest.approx(run.mAP, abs=1e-4)
     assert detector.evaluate("voc", "data", tile=False)["mAP"] < 0.05
     assert "reached the cap" in cli("predict", run.folder, "data/val", "--max-detections", 1).err

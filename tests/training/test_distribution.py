@@ -7,8 +7,9 @@ import pytest
 
 from helpers import TINY, cli, finish, flags, start_run
 
-# Four epochs of two steps, after which the scripted score stops the run.
-OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "resume": True}
+# Four epochs of two steps, after which the scripted score stops the run. At a higher rate, one ReLU that rounding
+# tips over can grow past the tolerance; at this one, weights still move fifty times as far as that allows.
+OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "lr": 1e-4, "resume": True}
 
 
 def start_workers(data, folder, **second_worker):
