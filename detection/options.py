@@ -90,9 +90,15 @@ def parse_size(written: str | int, option: str) -> int | Size:
     return sides[0] if len(sides) == 1 else Size(*sides)
 
 
-def exact_size(written: str | int, option: str) -> Size:
+def fraction(value: float, option: str) -> float:
+    if not 0 <= value <= 1:
+        raise InputError(f"{option} must be from 0 to 1, not {value}.")
+    return float(value)
+
+
+def exact_size(written: str | int | tuple[int, int], option: str) -> Size:
     """As `parse_size`, where one side means a square."""
-    size = parse_size(written, option)
+    size = parse_size("x".join(map(str, written)) if isinstance(written, tuple | list) else written, option)
     return size if isinstance(size, Size) else Size(size, size)
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from detection import console
 from detection.cli.shared import Reply, add_model, add_option, add_running, given
 from detection.data.convert import TARGETS
-from detection.deploy.detector import choose_threshold
-from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, choose_tile
+from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, choose_threshold, choose_tile
 from detection.deploy.outputs import RESULTS_FILE, Outputs, refuse_earlier_labels
 from detection.deploy.prediction import predict_frames
 from detection.deploy.runtimes import open_runtime

@@ -10,26 +10,19 @@ from PIL import Image, ImageOps
 
 from detection.boxes import NMS_THRESHOLD
 from detection.data.selection import select
-from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, Tiling, choose_tile, rules_for, run_model
+from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, Tiling, choose_threshold, choose_tile, rules_for, run_model
 from detection.deploy.export import export
 from detection.deploy.prediction import Prediction, predict_frames
 from detection.deploy.runtimes import Runtime, open_runtime
 from detection.deploy.sources import Frame, expand, is_video, read_frames
 from detection.errors import InputError
 from detection.options import checked
-from eval.analysis import FALLBACK_THRESHOLD
 from eval.scoring import score
 
 
 def load(path: str | Path) -> "Detector":
     """A snapshot, a run's folder (meaning its best snapshot), or an exported model."""
     return Detector(open_runtime(path))
-
-
-def choose_threshold(runtime: Runtime, written: float | None) -> float:
-    if written is not None and not 0 <= written <= 1:
-        raise InputError(f"--score-threshold must be from 0 to 1, not {written}.")
-    return (runtime.card.suggested_threshold or FALLBACK_THRESHOLD) if written is None else written
 
 
 class Detector:

@@ -13,7 +13,7 @@ from detection.data.batches import EvaluationBatches, turns_of
 from detection.data.dataset import Record
 from detection.data.sizes import choose_max_detections
 from detection.deploy.runtimes import Runtime
-from detection.options import exact_size
+from detection.options import exact_size, fraction
 from eval.analysis import FALLBACK_THRESHOLD
 from eval.runner import collect
 from eval.scoring import Rules
@@ -31,7 +31,13 @@ def choose_tile(written: Tiling, card: Card) -> Size | None:
         return None
     if written is True or written == "auto":
         return card.tile or card.image_size
-    return exact_size("x".join(map(str, written)) if isinstance(written, tuple | list) else written, "--tile")
+    return exact_size(written, "--tile")
+
+
+def choose_threshold(runtime: Runtime, written: float | None) -> float:
+    if written is None:
+        return runtime.card.suggested_threshold or FALLBACK_THRESHOLD
+    return fraction(written, "--score-threshold")
 
 
 def rules_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: object) -> Rules:
@@ -46,7 +52,7 @@ class CapWatch:
 
     def __init__(self, runtime: Runtime, threshold: float | None = None) -> None:
         self._runtime = runtime
-        self._threshold = (runtime.card.suggested_threshold or FALLBACK_THRESHOLD) if threshold is None else threshold
+        self._threshold = choose_threshold(runtime, threshold)
         self._warned = False
 
     def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from detection.deploy.export_data import calibration_images, find_dataset
 from detection.deploy.runtimes import Runtime, open_runtime
 from detection.errors import InputError, require_extra
 from detection.framework import native_messages_hidden
-from detection.options import checked, exact_size
+from detection.options import checked, exact_size, fraction
 from detection.snapshot import SUFFIXES, load_network
 from detection.storage import atomic, write_json
 from eval.scoring import score
@@ -50,8 +50,8 @@ def export(
     facts = ExportFacts(
         format=format,
         nms=nms,
-        score_threshold=_fraction(SCORE_FLOOR if score_threshold is None else score_threshold, "--score-threshold"),
-        nms_threshold=_fraction(nms_threshold, "--nms-threshold"),
+        score_threshold=fraction(SCORE_FLOOR if score_threshold is None else score_threshold, "--score-threshold"),
+        nms_threshold=fraction(nms_threshold, "--nms-threshold"),
         class_agnostic=class_agnostic,
         input_size=_fixed_size(input_size, source.card),
         quantize=_quantization(quantize, format),
@@ -106,17 +106,10 @@ def _may_replace(path: Path, format: str) -> bool:
         return False
 
 
-def _fraction(value: float, option: str) -> float:
-    if not 0 <= value <= 1:
-        raise InputError(f"{option} must be from 0 to 1, not {value}.")
-    return float(value)
-
-
 def _fixed_size(written: Any, card: Card) -> Any:
     if written is None:
         return None
-    text = "x".join(map(str, written)) if isinstance(written, tuple | list) else written
-    return card.image_size if text == "auto" else exact_size(text, "--input-size")
+    return card.image_size if written == "auto" else exact_size(written, "--input-size")
 
 
 def _quantization(quantize: str | None, format: str) -> str | None:
