@@ -6,10 +6,11 @@ It has only dense 3x3 convolutions and ReLU, which every runtime runs near its p
 import keras
 from keras import KerasTensor, layers
 
+from backbones.layers import batch_norm
 from backbones.weights import WeightsError
 
 _STEM_WIDTH = 16
-_STAGES = ((32, 1), (64, 2), (128, 2), (192, 1))  # channels and blocks
+_STAGES = ((32, 0), (64, 1), (96, 2), (128, 1))  # channels and blocks
 
 
 def build(name: str, weights: str) -> keras.Model:
@@ -29,4 +30,4 @@ def build(name: str, weights: str) -> keras.Model:
 
 def _convolve(x: KerasTensor, width: int, name: str, *, stride: int = 1) -> KerasTensor:
     x = layers.Conv2D(width, 3, stride, padding="same", use_bias=False, name=name)(x)
-    return layers.ReLU(name=f"{name}_relu")(layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(x))
+    return layers.ReLU(name=f"{name}_relu")(batch_norm(name)(x))

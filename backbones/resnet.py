@@ -4,6 +4,7 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers
 
+from backbones.layers import batch_norm
 from backbones.weights import WeightsError, load_resnet_tensors
 
 # Blocks in each stage, and whether they are bottlenecks.
@@ -67,9 +68,7 @@ class _Convolutions:
         if pretrained:
             layer.set_weights(self._folded(conv, norm, tuple(layer.kernel.shape)))
             return x
-        return layers.BatchNormalization(
-            momentum=0.9, epsilon=_NORM_EPSILON, gamma_initializer=gain, name=f"{name}_norm"
-        )(x)
+        return batch_norm(name, epsilon=_NORM_EPSILON, gamma_initializer=gain)(x)
 
     def _folded(self, conv: str, norm: str, shape: tuple[int, ...]) -> list[np.ndarray]:
         kernel = self._take(f"{conv}.weight").transpose(2, 3, 1, 0)

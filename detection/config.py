@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from backbones import NAMES
+from detection.presets import PRESETS
 from eval.coco_metric import ENGINES
 from eval.scoring import PROTOCOLS
 
@@ -42,6 +43,7 @@ class Config:
     classes: tuple[str, ...] | None = _option(_DATA, None, "the classes to use, in order; vehicle=car+bus merges")
     skip_bad_files: bool = _option(_DATA, False, "go on without the images that have errors")
 
+    preset: str | None = _option(_MODEL, None, "a model and its recipe; other options override it", choices=(*PRESETS,))
     backbone: str = _option(_MODEL, "resnet50", "the feature extractor", choices=NAMES)
     weights: str = _option(_MODEL, "auto", "auto, imagenet, coco, none, a backbone's file, or a snapshot to fine-tune")
     freeze_backbone: bool = _option(_MODEL, False, "train only the neck and the head")

@@ -1,7 +1,8 @@
-"""Keeps TensorFlow's and the converters' chatter off the user's screen."""
+"""Starts TensorFlow, and keeps its and the converters' chatter off the user's screen."""
 
 import logging
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,9 +26,16 @@ def native_messages_hidden() -> Iterator[None]:
         os.close(sink)
 
 
-def start_tensorflow() -> None:
+def start_tensorflow(*, never_one_image: bool = False) -> None:
+    """`never_one_image` promises that every batch in this process holds two images or more.
+
+    TensorFlow uses oneDNN only on the newest processors. Those with just AVX2 gain from it too, but there its
+    convolution of a single image falls back to code that is hundreds of times slower.
+    """
     if "tensorflow" in sys.modules:
         return
+    if never_one_image and sys.platform == "linux" and platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     with native_messages_hidden():
         import tensorflow as tf

@@ -15,6 +15,7 @@ import yaml
 from detection.boxes import Size
 from detection.config import FORMATS, Config
 from detection.errors import InputError, suggest
+from detection.presets import preset_named
 
 OPTIONS = {option.name: option for option in fields(Config)}
 MIN_SIDE, MAX_SIDE = 32, 8192
@@ -50,7 +51,8 @@ def gather(options: Mapping[str, Any], file: str | Path | None = None) -> dict[s
 
 
 def make_config(options: Mapping[str, Any]) -> Config:
-    config = Config(**gather(options))
+    chosen = gather(options)
+    config = Config(**{**preset_named(chosen.get("preset")).options, **chosen})
     if not config.format:
         raise InputError(f"FORMAT is missing. Give one of: {', '.join(FORMATS)}.")
     return config

@@ -22,6 +22,7 @@ SUFFIXES = (".keras", ".h5")
 _H5_CARD = "boxwright_card"
 # These run code, or load a further file that may.
 _UNSAFE_CLASSES = frozenset(["Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "__lambda__"])
+_KNOWN_PACKAGES = ("keras", "backbones", "detection")
 
 
 def save_snapshot(model: "keras.Model", path: Path) -> None:
@@ -97,10 +98,7 @@ def _read_description(path: Path) -> tuple[Any, str]:
 def _refuse_code(node: Any, path: object) -> None:
     if isinstance(node, dict):
         kind, module = node.get("class_name"), node.get("module") or "keras"
-        if (isinstance(kind, str) and kind in _UNSAFE_CLASSES) or module.partition(".")[0] not in (
-            "keras",
-            "detection",
-        ):
+        if (isinstance(kind, str) and kind in _UNSAFE_CLASSES) or module.partition(".")[0] not in _KNOWN_PACKAGES:
             raise InputError(f"{path} holds a {kind} that could run code, so it is not loaded. Use another copy.")
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         _refuse_code(child, path)

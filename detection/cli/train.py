@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> Reply:
     from detection.training.api import run_training
 
     chosen = gather({name: getattr(options, name) for name in OPTIONS}, options.config)
-    outcome = run_training(chosen, (), started)
+    outcome = run_training(chosen, (), started, owns_process=True)
     return Reply(outcome.to_dict(), _summary(outcome))
 
 

@@ -144,7 +144,7 @@ class EvaluationBatches:
         self.records = records
         self.class_names = class_names
         self.image_size = image_size
-        self._batch_size = batch_size
+        self.batch_size = batch_size
         self._tile = tile
         self._workers = workers
         self.keys = result_keys(records)
@@ -152,7 +152,7 @@ class EvaluationBatches:
     def evaluation_batches(self, share: slice = slice(None)) -> Iterator[Batch]:
         """`share` picks one worker's images."""
         inputs = (each for views in map_ahead(self._views, self.records[share], self._workers) for each in views)
-        for group in in_groups(inputs, self._batch_size):
+        for group in in_groups(inputs, self.batch_size):
             images, views = zip(*group, strict=True)
             yield Batch(np.stack(images), views)
 

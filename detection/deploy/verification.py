@@ -89,10 +89,13 @@ def _compare(
     rivals = facts.class_agnostic | (got.labels[:, None] == got.labels)
     doubled = np.tril(rivals & (iou(got.boxes, got.boxes) > facts.nms_threshold + 0.1), -1).any(axis=1)
     # NMS sees boxes before they are cut at the image's edge, which can raise their overlap.
-    doubled &= ~np.isclose(got.boxes[:, 2:], boxes[:, 2:].max(axis=0)).any(axis=1)
+    edge = boxes[:, 2:].max(axis=0)
+    doubled &= ~np.isclose(got.boxes[:, 2:], edge).any(axis=1)
 
     lowest = got.scores.min() if len(got) == card.max_detections else facts.score_threshold
-    wanted = wanted[wanted.scores > lowest + score_slack]
+    # For the same reason, what lies in the letterbox's padding is cut to a line, which overlaps nothing.
+    in_padding = (wanted.boxes[:, :2] >= edge - box_slack * zoom).any(axis=1)
+    wanted = wanted[(wanted.scores > lowest + score_slack) & ~in_padding]
     same = (facts.class_agnostic | (wanted.labels[:, None] == got.labels)) & (
         wanted.scores[:, None] <= got.scores + score_slack
     )

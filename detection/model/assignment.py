@@ -14,6 +14,7 @@ _WINDOW = 4  # points a side on each level: those within two strides of the cent
 _MAX_SPAN = 20  # in strides: a fine level cannot see the ends of a larger box
 _POSITIVES = 10
 _SCORE_POWER, _IOU_POWER = 0.5, 6.0
+_FALL_OFF = 0.25  # at 1, only the best two or three of a box's positives would have any weight
 _MIN_QUALITY = 0.2  # a tiny box overlaps no first guess well, and would otherwise never get a gradient
 _NEVER = -1e9
 
@@ -55,20 +56,23 @@ def assign(predicted_boxes: Any, scores: Any, boxes: Any, labels: Any, levels: S
     # In logarithms, since a small IoU to the sixth power underflows.
     alignment = _SCORE_POWER * ops.log(score + 1e-9) + _IOU_POWER * ops.log(iou + 1e-9)
     alignment = ops.where(eligible, alignment, _NEVER)
-    ranked = ops.top_k(alignment, _POSITIVES)[0]
-    chosen = ops.logical_and(eligible, alignment >= ranked[..., -1:])
+    alignment, best = ops.top_k(alignment, _POSITIVES)
+    best += ops.reshape(ops.arange(batch * ops.shape(boxes)[1], dtype="int32"), (batch, -1, 1)) * points.shape[-1]
+    points, iou = (ops.take(ops.reshape(values, (-1,)), best, axis=0) for values in (points, iou))
+    chosen = alignment > _NEVER
 
     # A point that several boxes want goes to the one that it fits best.
     claims = ops.where(chosen, iou, -1.0)
     best_claims = ops.segment_max(ops.reshape(claims, (-1,)), ops.reshape(points, (-1,)), batch * point_count)
     won = ops.logical_and(chosen, claims >= ops.take(best_claims, points, axis=0))
     # A box that lost all its points shares its best one.
-    favourite = ops.logical_and(chosen, alignment >= ranked[..., :1])
+    favourite = ops.logical_and(chosen, alignment >= alignment[..., :1])
     positive = ops.where(ops.any(won, axis=-1, keepdims=True), won, favourite)
 
     alignment = ops.where(positive, alignment, _NEVER)
     best_iou = ops.max(ops.where(positive, iou, 0.0), axis=-1, keepdims=True)
-    quality = ops.exp(alignment - ops.max(alignment, axis=-1, keepdims=True)) * ops.maximum(best_iou, _MIN_QUALITY)
+    behind = ops.max(alignment, axis=-1, keepdims=True) - alignment
+    quality = ops.exp(-_FALL_OFF * behind) * ops.maximum(best_iou, _MIN_QUALITY)
     return Assignment(points, ops.where(positive, quality, 0.0))
 
 

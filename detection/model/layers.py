@@ -3,9 +3,14 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 register = keras.saving.register_keras_serializable
+
+# The bins of a side's distance from its point, as log(1 + distance in strides). They are finest where boxes are small,
+# and start below zero, since a thin box can pass between two points.
+LOG_DISTANCES = np.linspace(np.log(0.6), np.log(33), 12, dtype=np.float32)
 
 
 def spatial_shape(x: Any) -> tuple[Any, Any]:
@@ -82,7 +87,10 @@ def _as_points(x: Any) -> Any:
 
 @register("boxwright", "DecodeBoxes")
 class DecodeBoxes(layers.Layer):
-    """Each level's log distances to the left, top, right and bottom -> boxes [batch, points, 4] in pixels."""
+    """Each level's log distances to the left, top, right and bottom -> boxes [batch, points, 4] in pixels.
+
+    New networks have `DecodeSides`; stored ones may have this.
+    """
 
     def __init__(self, strides: list[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -94,13 +102,25 @@ class DecodeBoxes(layers.Layer):
             height, width = spatial_shape(x)
             index = ops.arange(height * width, dtype="int32")
             centres = ops.cast(ops.stack([index % width, index // width] * 2, axis=-1), "float32") + 0.5
-            # A distance may be half a stride below zero, since a thin box can pass between two points.
-            distances = ops.exp(ops.minimum(_as_points(x), 8.0)) - 0.5
-            boxes.append(centres * stride + distances * ops.array([-stride, -stride, stride, stride], "float32"))
+            outwards = ops.array([-stride, -stride, stride, stride], "float32")
+            boxes.append(centres * stride + self._distances(_as_points(x)) * outwards)
         return ops.concatenate(boxes, axis=1)
+
+    def _distances(self, points: Any) -> Any:
+        return ops.exp(ops.minimum(points, 8.0)) - 0.5
 
     def compute_output_shape(self, shapes: list[tuple]) -> tuple:
         return shapes[0][0], None, 4
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"strides": list(self.strides)}
+
+
+@register("boxwright", "DecodeSides")
+class DecodeSides(DecodeBoxes):
+    """As `DecodeBoxes`, from logits over `LOG_DISTANCES` for each of the four sides."""
+
+    def _distances(self, points: Any) -> Any:
+        shares = ops.softmax(ops.reshape(points, (-1, len(LOG_DISTANCES))))
+        means = ops.matmul(shares, LOG_DISTANCES[:, None])
+        return ops.exp(ops.reshape(means, (-1, ops.shape(points)[1], 4))) - 1

@@ -1,4 +1,4 @@
-"""Quality focal loss for the classes, and generalised IoU loss for the boxes."""
+"""Cross-entropy towards each point's quality for the classes; generalised IoU and the sides' bins for the boxes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,53 +8,81 @@ from keras import ops
 
 from detection.boxes import IGNORE_CELL
 from detection.model.assignment import Level, assign, overlaps
+from detection.model.layers import LOG_DISTANCES
 from detection.model.replicas import sum_over_replicas
 
 LOSS_PARTS = ("class_loss", "box_loss")
-_BOX_WEIGHT = 2.0
-_MAX_BOOST = 5.0
+_OVERLAP_WEIGHT, _SIDES_WEIGHT = 2.0, 0.5
+_BACKGROUND_POWER = 1.5
 
 
 def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> dict[str, Any]:
     """This replica's share of each part of the loss. `targets` is as in `TrainingBatch`."""
-    maps = {int(name.removeprefix("logits_")): x for name, x in outputs.items() if name.startswith("logits_")}
-    levels = [Level(stride, *maps[stride].shape[1:3]) for stride in sorted(maps)]
-    class_count = outputs["scores"].shape[-1]
-    flat = [ops.reshape(maps[stride], (-1, rows * columns, class_count)) for stride, rows, columns in levels]
-    logits = ops.cast(ops.concatenate(flat, axis=1), "float32")
+    strides = sorted(int(name.removeprefix("logits_")) for name in outputs if name.startswith("logits_"))
+    levels = [Level(stride, *outputs[f"logits_{stride}"].shape[1:3]) for stride in strides]
     boxes, labels = targets["boxes"], ops.cast(targets["labels"], "int32")
     fixed = [ops.stop_gradient(outputs[name]) for name in ("boxes", "scores")]
     points, quality = assign(fixed[0], fixed[1], boxes, labels, levels)
 
-    slots = ops.reshape(points * class_count + ops.maximum(labels, 0)[..., None], (-1,))
-
-    def as_logits(values: Any, floor: float) -> Any:
-        highest = ops.segment_max(ops.reshape(values, (-1,)), slots, ops.size(logits))
-        return ops.reshape(ops.maximum(highest, floor), ops.shape(logits))
-
-    boosts = _boosts(quality)
-    wanted, weights = as_logits(quality, 0.0), quality * boosts
-    focal = as_logits(boosts, 1.0) * (ops.softplus(logits) - logits * wanted) * ops.square(ops.sigmoid(logits) - wanted)
+    # A stored network may give its distances directly. It keeps the focal loss too, so that a resumed run's losses
+    # stay comparable with its best so far.
+    has_bins = f"sides_{strides[0]}" in outputs
+    logits = _as_points(outputs, "logits", levels)
+    slots = ops.reshape(points * logits.shape[-1] + ops.maximum(labels, 0)[..., None], (-1,))
+    wanted = ops.reshape(
+        ops.relu(ops.segment_max(ops.reshape(quality, (-1,)), slots, ops.size(logits))), ops.shape(logits)
+    )
+    weights = _class_weights(logits, wanted) if has_bins else ops.square(ops.sigmoid(logits) - wanted)
+    class_losses = ops.sum(weights * (ops.softplus(logits) - logits * wanted), axis=-1)
     counted = ops.logical_or(ops.any(wanted > 0, axis=-1), ops.logical_not(_ignored_points(targets["ignored"], levels)))
 
-    _, giou = overlaps(ops.take(ops.reshape(outputs["boxes"], (-1, 4)), points, axis=0), boxes[:, :, None])
+    box_losses = _OVERLAP_WEIGHT * (1 - overlaps(_take(outputs["boxes"], points), boxes[:, :, None])[1])
+    if has_bins:
+        sides = _take(_as_points(outputs, "sides", levels), points)
+        box_losses += _SIDES_WEIGHT * _sides_loss(sides, _true_distances(boxes, points, levels))
     # Divided by the positives of the whole batch, so that neither their number nor the replicas' sets the scale.
-    positives = ops.maximum(sum_over_replicas(ops.sum(weights)), 1.0)
+    positives = ops.maximum(sum_over_replicas(ops.sum(quality)), 1.0)
     return {
-        "class_loss": ops.sum(ops.sum(focal, axis=-1) * ops.cast(counted, "float32")) / positives,
-        "box_loss": _BOX_WEIGHT * ops.sum((1 - giou) * weights) / positives,
+        "class_loss": ops.sum(class_losses * ops.cast(counted, "float32")) / positives,
+        "box_loss": ops.sum(box_losses * quality) / positives,
     }
 
 
-def _boosts(quality: Any) -> Any:
-    """[batch, boxes, K] factors that lift a box's positives to the weight of the batch's average box.
+def _as_points(outputs: Mapping[str, Any], kind: str, levels: Sequence[Level]) -> Any:
+    """[batch, points, channels] in float32."""
+    maps = [outputs[f"{kind}_{level.stride}"] for level in levels]
+    flat = [ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3])) for x in maps]
+    return ops.cast(ops.concatenate(flat, axis=1), "float32")
 
-    A small box has few points, and poor ones at first. Among large boxes it would otherwise hardly be learnt.
-    """
-    masses = ops.sum(quality, axis=-1, keepdims=True)
-    totals = sum_over_replicas(ops.stack([ops.sum(masses), ops.sum(ops.sign(masses))]))
-    boosts = ops.clip(totals[0] / ops.maximum(totals[1], 1.0) / (masses + 1e-9), 1.0, _MAX_BOOST)
-    return ops.where(quality > 0, boosts, 0.0)
+
+def _take(values: Any, points: Any) -> Any:
+    """values [batch, points, channels] at the indices [batch, M, K] that `assign` gives."""
+    return ops.take(ops.reshape(values, (-1, values.shape[-1])), points, axis=0)
+
+
+def _class_weights(logits: Any, wanted: Any) -> Any:
+    """Only easy background is turned down. A focal loss does that to positives too, which then learn slowly."""
+    return ops.where(wanted > 0, 1.0, ops.exp(_BACKGROUND_POWER * ops.log_sigmoid(ops.stop_gradient(logits))))
+
+
+def _true_distances(boxes: Any, points: Any, levels: Sequence[Level]) -> Any:
+    """[batch, M, K, 4] in strides, from each point to the left, top, right and bottom of its box."""
+    grid = []
+    for stride, rows, columns in levels:
+        x, y = np.meshgrid(np.arange(columns) + 0.5, np.arange(rows) + 0.5)
+        grid.append(np.stack([x, y, x, y, np.full_like(x, stride)], axis=-1).reshape(-1, 5))
+    table = np.concatenate(grid).astype(np.float32)
+    own = ops.take(table, points % len(table), axis=0)
+    return (boxes[:, :, None] / own[..., 4:] - own[..., :4]) * np.array([-1, -1, 1, 1], np.float32)
+
+
+def _sides_loss(logits: Any, distances: Any) -> Any:
+    """[batch, M, K] cross-entropy towards the two bins around each distance, shared so that their mean is exact."""
+    first, last, count = float(LOG_DISTANCES[0]), float(LOG_DISTANCES[-1]), len(LOG_DISTANCES)
+    place = ops.clip(ops.log(ops.maximum(1 + distances, 1e-3)), first, last)
+    shares = ops.relu(1 - ops.abs(place[..., None] - LOG_DISTANCES) * ((count - 1) / (last - first)))
+    predicted = ops.log_softmax(ops.reshape(logits, ops.shape(shares)))
+    return -ops.mean(ops.sum(shares * predicted, axis=-1), axis=-1)
 
 
 def _ignored_points(mask: Any, levels: Sequence[Level]) -> Any:

@@ -4,25 +4,21 @@ from collections.abc import Callable, Sequence
 
 from keras import KerasTensor, layers
 
+from backbones.layers import batch_norm
 from detection.model.layers import TrimLike, UpsampleLike, WeightedSum
 
 Pyramid = list[KerasTensor]
 
 
-def normalize(x: KerasTensor, name: str) -> KerasTensor:
-    # Statistics follow quickly, since a whole run may have only a few hundred steps.
-    return layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(x)
-
-
 def _convolve(x: KerasTensor, width: int, name: str, *, size: int = 3, stride: int = 1) -> KerasTensor:
     x = layers.Conv2D(width, size, stride, padding="same", use_bias=False, name=name)(x)
-    return layers.ReLU(name=f"{name}_relu")(normalize(x, name))
+    return layers.ReLU(name=f"{name}_relu")(batch_norm(name)(x))
 
 
 def build_neck(kind: str, features: Sequence[KerasTensor], levels: int, width: int) -> Pyramid:
     """Levels beyond the backbone's last are made by halving it."""
     pyramid = [
-        normalize(layers.Conv2D(width, 1, use_bias=False, name=f"neck_lateral{level}")(x), f"neck_lateral{level}")
+        batch_norm(f"neck_lateral{level}")(layers.Conv2D(width, 1, use_bias=False, name=f"neck_lateral{level}")(x))
         for level, x in enumerate(features[:levels])
     ]
     while len(pyramid) < levels:

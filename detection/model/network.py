@@ -7,15 +7,14 @@ import keras
 from keras import KerasTensor, layers
 
 from backbones import STRIDES, build_backbone
-from detection.model.layers import DecodeBoxes, Points
-from detection.model.necks import build_neck, normalize
+from backbones.layers import batch_norm
+from detection.model.layers import LOG_DISTANCES, DecodeSides, Points
+from detection.model.necks import build_neck
 
 CLASS_LAYER = "head_classes"
 FLOAT32_LAYERS = ("head_points", "head_boxes", "head_scores")
 _OWN_PREFIXES = ("neck_", "head_")
-_TOWER_DEPTH = 2
 _CLASS_PRIOR = 0.01  # nearly every point is background, and a start at 0.5 would swamp the first steps
-_FIRST_DISTANCE = 2.0  # in strides
 
 
 def build_network(
@@ -23,34 +22,34 @@ def build_network(
 ) -> keras.Model:
     """Pixels [batch, height, width, 3] from 0 to 255 in.
 
-    Out: `boxes` [batch, points, 4], `scores` [batch, points, classes], and for the loss a map `logits_<stride>` of
-    each level.
+    Out: `boxes` [batch, points, 4], `scores` [batch, points, classes], and for the loss the maps `logits_<stride>` and
+    `sides_<stride>` of each level.
     """
     base = build_backbone(backbone, weights=weights)
     pyramid = build_neck(fpn, base.outputs[STRIDES.index(min_stride) :], n_stage, width)
     strides = [min_stride * 2**level for level in range(n_stage)]
-    logits, distances = _head(pyramid, class_count, width)
+    logits, sides = _head(pyramid, class_count, width)
     # Boxes and scores stay float32 under mixed precision: half precision cannot tell pixel 2048 from 2049.
     points = Points(name="head_points", dtype="float32")(logits)
     outputs = {
-        "boxes": DecodeBoxes(strides, name="head_boxes", dtype="float32")(distances),
+        "boxes": DecodeSides(strides, name="head_boxes", dtype="float32")(sides),
         "scores": layers.Activation("sigmoid", name="head_scores", dtype="float32")(points),
     }
-    outputs |= {f"logits_{stride}": level for stride, level in zip(strides, logits, strict=True)}
+    for kind, maps in (("logits", logits), ("sides", sides)):
+        outputs |= {f"{kind}_{stride}": level for stride, level in zip(strides, maps, strict=True)}
     return keras.Model(base.inputs[0], outputs, name="network")
 
 
 def _head(pyramid: Sequence[KerasTensor], class_count: int, width: int) -> list[list[KerasTensor]]:
     """Levels share their kernels, so that each learns from objects of all sizes, but not their statistics."""
-    towers = list(pyramid)
-    for depth in range(_TOWER_DEPTH):
-        convolution = layers.Conv2D(width, 3, padding="same", use_bias=False, name=f"head_tower{depth}")
-        for level, x in enumerate(towers):
-            name = f"head_tower{depth}_{level}"
-            towers[level] = layers.ReLU(name=f"{name}_relu")(normalize(convolution(x), name))
+    convolution = layers.Conv2D(width, 3, padding="same", use_bias=False, name="head_tower")
+    towers = [
+        layers.ReLU(name=f"head_tower{level}_relu")(batch_norm(f"head_tower{level}")(convolution(x)))
+        for level, x in enumerate(pyramid)
+    ]
     classes = _predictor(class_count, math.log(_CLASS_PRIOR / (1 - _CLASS_PRIOR)), CLASS_LAYER)
-    distances = _predictor(4, math.log(_FIRST_DISTANCE), "head_distances")
-    return [[predictor(x) for x in towers] for predictor in (classes, distances)]
+    sides = _predictor(4 * len(LOG_DISTANCES), 0, "head_sides")
+    return [[predictor(x) for x in towers] for predictor in (classes, sides)]
 
 
 def _predictor(channels: int, bias: float, name: str) -> layers.Conv2D:

@@ -1,11 +1,17 @@
-"""The optimizer. Snapshots refer to it by name."""
+"""The optimizers. Snapshots refer to them by name."""
 
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
 from detection.model.network import is_backbone
+
+_ORTHOGONAL_STEP = 0.6  # the root mean square of an update, in learning rates
+_ORTHOGONAL_DECAY = 0.15
+# Muon's odd polynomial. It lifts small singular values 3.4 times a round, and holds large ones near 1.
+_POLYNOMIAL, _ROUNDS = (3.4445, -4.775, 2.0315), 3
 
 
 @keras.saving.register_keras_serializable("boxwright", "DetectorAdamW")
@@ -66,3 +72,39 @@ class DetectorAdamW(keras.optimizers.Adam):
     def get_config(self) -> dict[str, Any]:
         own = {"backbone_share": self.backbone_share, "kernel_decay": self.kernel_decay, "max_norm": self.max_norm}
         return super().get_config() | own
+
+
+@keras.saving.register_keras_serializable("boxwright", "DetectorMuon")
+class DetectorMuon(DetectorAdamW):
+    """Muon for the kernels that learn at the whole rate: each step moves them as far in rare directions as in common.
+
+    The rest is left to AdamW. It has the same variables as that, so either can go on from the other's state.
+    """
+
+    def __init__(self, *, kernel_decay: float = _ORTHOGONAL_DECAY, **kwargs: Any) -> None:
+        super().__init__(kernel_decay=kernel_decay, **kwargs)
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        index = self._get_variable_index(variable)
+        if self._shares[index] < 1 or len(variable.shape) < 2:
+            super().update_step(gradient, variable, learning_rate)
+            return
+        momentum = self.beta_1 * self._momentums[index] + (1 - self.beta_1) * gradient
+        self.assign(self._momentums[index], momentum)
+        ahead = ops.reshape(self.beta_1 * momentum + (1 - self.beta_1) * gradient, (-1, variable.shape[-1]))
+        step = ops.reshape(orthogonalize(ahead), variable.shape) * (_ORTHOGONAL_STEP * math.sqrt(max(ahead.shape)))
+        self.assign_sub(variable, learning_rate * (step + self.kernel_decay * variable))
+
+
+def orthogonalize(matrix: Any) -> Any:
+    """The same singular vectors, with all singular values but the faintest near 1: Newton-Schulz iteration."""
+    if matrix.shape[0] < matrix.shape[1]:
+        return ops.transpose(orthogonalize(ops.transpose(matrix)))
+    linear, cubic, quintic = _POLYNOMIAL
+    gram = ops.transpose(matrix) @ matrix
+    bound = ops.sqrt(ops.sum(ops.square(gram))) + 1e-18  # on the square of the largest singular value
+    matrix, gram = matrix * ops.rsqrt(bound), gram / bound
+    for done in range(_ROUNDS):
+        gram = ops.transpose(matrix) @ matrix if done else gram
+        matrix = linear * matrix + matrix @ (cubic * gram + quintic * (gram @ gram))
+    return matrix

@@ -31,7 +31,9 @@ def train(
     return run_training(gather({"format": format, "data": data} | options, config), callbacks, time.monotonic())
 
 
-def run_training(chosen: Mapping[str, Any], callbacks: Iterable[Any], started: float) -> Run:
+def run_training(
+    chosen: Mapping[str, Any], callbacks: Iterable[Any], started: float, *, owns_process: bool = False
+) -> Run:
     """`started` is when the clock of --time-limit began, by `time.monotonic`."""
     asked, role = with_absolute_paths(make_config(chosen)), Role.from_environment()
     folder, state = existing_folder(asked), None
@@ -45,7 +47,7 @@ def run_training(chosen: Mapping[str, Any], callbacks: Iterable[Any], started: f
             refuse_other_run(folder, resume=asked.resume)
         plan = make_plan(chosen, state, folder)
 
-        start_tensorflow()
+        start_tensorflow(never_one_image=owns_process and plan.config.batch_size >= 2 * role.workers)
         from detection.training.session import Session
 
         session = Session(plan, state, role, started)

@@ -31,23 +31,26 @@ class AveragedWeights:
 
     def _blend_all(self, share: Any) -> None:
         for average, variable in zip(self._others, self._variables, strict=True):
-            average.assign_add((variable.value - average) * share)
+            average.assign_add(tf.multiply(tf.subtract(variable.value, average), share), read_value=False)
 
     def use(self, averaged: bool) -> None:
         if averaged != self._in_use:
             for other, variable in zip(self._others, self._variables, strict=True):
-                held = variable.numpy()
-                variable.assign(other.numpy())
-                other.assign(held)
+                held = variable.value.numpy()
+                variable.value.assign(other.numpy(), read_value=False)
+                other.assign(held, read_value=False)
             self._in_use = averaged
 
     def raw_and_averaged(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """All the network's raw weights, and the averages of those that learn."""
-        was_in_use = self._in_use
-        self.use(False)
-        both = self._network.get_weights(), [other.numpy() for other in self._others]
-        self.use(was_in_use)
-        return both
+        held, others = self._network.get_weights(), [other.numpy() for other in self._others]
+        if not self._in_use:
+            return held, others
+        places = {id(variable): place for place, variable in enumerate(self._network.weights)}
+        for number, variable in enumerate(self._variables):
+            place = places[id(variable)]
+            held[place], others[number] = others[number], held[place]
+        return held, others
 
     def set(self, values: Sequence[np.ndarray]) -> None:
         for other, value in zip(self._others, values, strict=True):

@@ -13,6 +13,7 @@ from detection.data.dataset import Dataset
 from detection.data.sample import SAMPLE_EPOCHS
 from detection.data.sizes import choose_max_detections, choose_sizes
 from detection.errors import InputError
+from detection.presets import preset_named
 from eval.scoring import default_protocol
 
 PUBLISHED_WEIGHTS = ("auto", "imagenet", "coco", "none")
@@ -41,14 +42,15 @@ def resolve_model(config: Config) -> Config:
 
 def resolve(config: Config, dataset: Dataset) -> Config:
     config, training = resolve_model(config), dataset.splits["train"]
-    image_size, tile = choose_sizes(training, config.image_size, config.tile)
+    preset = preset_named(config.preset)
+    image_size, tile = choose_sizes(training, config.image_size, config.tile, preset.longest_side)
     images = len(turns_of(training, tile))
     steps = config.steps_per_epoch or math.ceil(images / config.batch_size)
     epochs = config.epochs
     if epochs is None and config.time_limit is None:
         fitting = min(max(round(_IMAGES_TO_SEE / images), _EPOCH_RANGE[0]), _EPOCH_RANGE[1])
         epochs = SAMPLE_EPOCHS if config.data is None else fitting
-        epochs *= _FROM_SCRATCH if config.weights == "none" else 1
+        epochs = math.ceil(epochs * preset.length * (_FROM_SCRATCH if config.weights == "none" else 1))
     if epochs is not None and config.initial_epoch >= epochs:
         raise InputError(f"--initial-epoch {config.initial_epoch} leaves none of the {epochs} epochs. Raise --epochs.")
     if config.evaluation and not any((~record.truth.ignored).any() for record in dataset.splits["val"]):

@@ -14,7 +14,7 @@ from detection.config import Config
 from detection.data.dataset import Dataset
 from detection.errors import InputError
 from detection.model.network import CLASS_LAYER, FLOAT32_LAYERS, build_network, freeze_backbone, is_backbone
-from detection.model.optimizer import DetectorAdamW
+from detection.model.optimizer import DetectorMuon
 from detection.model.prediction_model import PredictionModel
 from detection.model.training_model import TrainingModel
 from detection.options import make_config
@@ -58,7 +58,7 @@ def compile_models(
 ) -> tuple[TrainingModel, PredictionModel]:
     # The step schedule's rates are low enough for any backbone.
     whole_rate = _learns_from_scratch(network) or config.schedule == "step"
-    optimizer = DetectorAdamW(
+    optimizer = DetectorMuon(
         learning_rate=config.lr,
         backbone_share=1.0 if whole_rate else _PRETRAINED_SHARE,
         gradient_accumulation_steps=config.accumulate if config.accumulate > 1 else None,
@@ -112,7 +112,7 @@ def _retarget(layer: dict[str, Any], class_count: int, precision: str) -> None:
         settings["filters"] = class_count
     if settings["name"] not in FLOAT32_LAYERS and layer["class_name"] != "InputLayer":
         settings["dtype"] = precision
-    if layer["class_name"] == "BatchNormalization":
+    if layer["class_name"].endswith("BatchNormalization"):
         settings["synchronized"] = False
     elif "trainable" in settings:
         settings["trainable"] = True

@@ -27,7 +27,7 @@ _ARCHITECTURE = ("backbone", "fpn", "n_stage", "min_stride", "width")
 _FIXED_IN_A_RUN = (
     *(*_ARCHITECTURE, "format", "freeze_backbone", "image_size", "tile", "precision", "batch_size", "accumulate"),
     *("steps_per_epoch", "seed", "evaluation", "protocol", "iou_threshold", "monitor", "monitor_mode"),
-    *("validation_steps", "max_detections"),
+    *("validation_steps", "max_detections", "preset"),
 )
 _OF_THE_MACHINE = ("devices", "xla", "workers")
 
@@ -129,7 +129,7 @@ def _fingerprint(dataset: Dataset) -> str:
 
 
 def _refuse_changes(plan: Plan, stored: Card, fingerprint: str, folder: Path | None) -> None:
-    now, before = plan.config.to_dict(), stored.config
+    now, before = plan.config.to_dict(), {"preset": None} | stored.config
     names = [*_FIXED_IN_A_RUN, "classes"] + ["weights"] * (now["weights"] in PUBLISHED_WEIGHTS)
     changes = [
         f"{flag(name)} was {before[name]}, not {now[name]}"

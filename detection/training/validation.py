@@ -27,7 +27,13 @@ class SharedEvaluation(EvaluationCallback):
         super().__init__(batches, model, rules, **options)
         self._machines = machines
         self._interrupts = interrupts
-        self._detect = compile_model(model)
+        self._compiled = compile_model(model)
+
+    def _detect(self, images: np.ndarray) -> Any:
+        if len(images) > 1 or self.generator.batch_size == 1:
+            return self._compiled(images)
+        # A last image on its own gets a twin, as `start_tensorflow` was promised.
+        return {name: output[:1] for name, output in self._compiled(np.repeat(images, 2, axis=0)).items()}
 
     def detect(self) -> Results:
         """Every image once, on all workers together."""

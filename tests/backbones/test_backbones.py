@@ -1,10 +1,13 @@
 import json
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from safetensors.numpy import save_file
 
 from backbones import STRIDES, WeightsError, build_backbone
+from backbones.layers import batch_norm
 from backbones.weights import load_resnet_tensors
 from helpers import FIXTURES
 
@@ -43,3 +46,17 @@ def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
     assert build_backbone("resnet18", weights="mine.safetensors").get_layer("conv1").get_weights()[0].any()
     with pytest.raises(WeightsError, match="Check --backbone"):
         build_backbone("resnet34", weights="mine.safetensors")
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 5, 8), (1, 1, 1, 3), (1, 1, 2, 3)])
+def test_fused_batch_norm_is_keras_batch_norm(shape):
+    x, slope = (tf.constant(np.random.default_rng(seed).normal(2, 3, shape), tf.float32) for seed in (0, 1))
+    seen = []
+    for layer in (batch_norm("ours"), keras.layers.BatchNormalization(momentum=0.9)):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x, training=True)
+        gradients = tape.gradient(y, [x, *layer.trainable_weights], output_gradients=slope)
+        seen.append([y, *gradients, *layer.get_weights(), layer(x)])
+    for ours, theirs in zip(*seen, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)

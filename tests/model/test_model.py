@@ -4,14 +4,17 @@ import zipfile
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from detection.boxes import Size, letterbox
 from detection.card import Card
 from detection.errors import InputError
+from detection.model import losses
 from detection.model.assignment import Level, assign
+from detection.model.layers import LOG_DISTANCES, DecodeSides
 from detection.model.losses import detection_losses
 from detection.model.network import build_network
-from detection.model.optimizer import DetectorAdamW
+from detection.model.optimizer import DetectorMuon
 from detection.model.prediction_model import _letterbox
 from detection.model.training_model import TrainingModel
 from detection.snapshot import load_network, save_snapshot
@@ -35,7 +38,7 @@ def targets(boxes, size, ignored=False):
 @pytest.mark.parametrize("n_stage", [3, 4, 5])
 def test_each_neck_trains_saves_and_loads_at_odd_sizes(fpn, n_stage, tmp_path):
     model = TrainingModel(network(fpn, n_stage), Card(class_names=("a", "b"), image_size=Size(500, 500)))
-    model.compile(optimizer=DetectorAdamW(), run_eagerly=True)
+    model.compile(optimizer=DetectorMuon(), run_eagerly=True)
     before = model.network.get_layer("stem").get_weights()[0]
     for size in (Size(500, 500), Size(333, 517)):
         images = noise(0, size)[None]
@@ -99,3 +102,20 @@ def test_snapshots_with_code_or_from_the_future_are_refused(overfitted, tmp_path
         target.writestr("config.json", json.dumps(json.loads(config.replace(old, new))))
     with pytest.raises(InputError, match=words):
         load_network(tmp_path / "changed.keras")
+
+
+def test_the_sides_loss_is_least_where_the_decoded_box_is_true():
+    """Gradient descent on the bins alone, for boxes far smaller and far larger than a stride."""
+    boxes = np.float32([[[2, 3, 5, 9], [-100, -30, 200, 60], [5, 1, 7, 30]]]).reshape(3, 1, 4)
+    distances = losses._true_distances(boxes, np.zeros((3, 1, 1), np.int32), [Level(8, 1, 1)])
+    logits = tf.Variable(tf.zeros((3, 1, 1, 4 * len(LOG_DISTANCES))))
+
+    @tf.function
+    def descend():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(losses._sides_loss(logits, distances))
+        logits.assign_sub(7 * tape.gradient(loss, logits))
+
+    for _ in range(2000):
+        descend()
+    np.testing.assert_allclose(DecodeSides([8])([logits.numpy()]), boxes, rtol=0.01, atol=0.05)

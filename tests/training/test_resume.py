@@ -107,6 +107,7 @@ def test_an_ended_run_goes_on_only_with_higher_limits_and_a_full_disk_loses_noth
     ("change", "named"),
     [
         ({"fpn": "pan"}, "--fpn was simple"),
+        ({"preset": "fast"}, "--preset"),
         ({"image_size": 96}, "--image-size"),
         ({"classes": ["ring"]}, "classes were"),
     ],

@@ -18,6 +18,7 @@ from detection.snapshot import load_network, read_card
 from detection.training.schedule import Schedule
 from detection.training.state import Position
 from detection.training.stepper import Stepper
+from eval.callback import compile_model
 from helpers import TINY, cli, flags, noise, public_data, python, write, write_voc
 
 SHORT = TINY | {"epochs": 1, "steps_per_epoch": 2}
@@ -187,3 +188,16 @@ def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
     assert "Lower --batch-size" in said.err
+
+
+def test_the_command_never_gives_the_network_a_single_image(shapes, monkeypatch):
+    """With oneDNN, which the command turns on, some processors take hundreds of times as long for one."""
+    sizes = []
+
+    def watched(model):
+        compiled = compile_model(model)
+        return lambda images: sizes.append(len(images)) or compiled(images)
+
+    monkeypatch.setattr("detection.training.validation.compile_model", watched)
+    assert cli("train", "voc", shapes, *flags(SHORT)).status == 0
+    assert sizes == [4, 2]

@@ -1,0 +1,31 @@
+import keras
+import numpy as np
+import pytest
+
+from detection.model.optimizer import DetectorMuon, orthogonalize
+
+
+@pytest.mark.parametrize("shape", [(72, 8), (8, 72), (9, 1)])
+@pytest.mark.parametrize("scale", [1e-6, 1, 100])
+def test_orthogonalizing_keeps_the_directions_and_evens_their_lengths(shape, scale):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    matrix = np.float32(left * np.geomspace(1, 0.03, min(shape)) @ right * scale)
+    lengths = left.T @ np.asarray(orthogonalize(keras.ops.array(matrix))) @ right.T
+    np.testing.assert_allclose(lengths, np.diag(np.diag(lengths)), atol=1e-3)
+    assert 0.6 < np.diag(lengths).min() <= np.diag(lengths).max() < 1.25
+
+
+def test_a_zero_gradient_moves_nothing():
+    assert not np.any(orthogonalize(keras.ops.zeros((9, 4))))
+
+
+def test_pretrained_kernels_and_biases_follow_keras_adam():
+    def after_steps(optimizer, name, shape):
+        variable, random = keras.Variable(np.ones(shape, np.float32), name=name), np.random.default_rng(0)
+        for _ in range(3):
+            optimizer.apply([keras.ops.array(random.normal(size=shape), "float32")], [variable])
+        return variable.numpy()
+
+    for name, shape, rate in [("conv1", (3, 4), 0.001), ("head_bias", (4,), 0.01)]:
+        ours = after_steps(DetectorMuon(learning_rate=0.01, backbone_share=0.1), name, shape)
+        np.testing.assert_allclose(ours, after_steps(keras.optimizers.Adam(rate), name, shape), atol=1e-6)

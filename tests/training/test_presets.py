@@ -1,0 +1,56 @@
+import pytest
+import yaml
+
+from boxwright import InputError
+from detection.options import gather
+from detection.training.folder import write_config
+from detection.training.plan import make_plan
+from helpers import noise, write, write_voc
+
+
+@pytest.fixture
+def resolved(tmp_path):
+    for number in range(5):
+        write_voc(tmp_path / "data", str(number), ("star", 5, 5, 50, 50), pixels=noise(number, (800, 400)))
+
+    def resolve(file=None, **options):
+        return make_plan(gather({"format": "voc", "data": "data"} | options, file), None, None).config
+
+    return resolve
+
+
+@pytest.mark.parametrize(
+    ("preset", "expected"),
+    [
+        (None, ("resnet50", "coco", False, "512x256", 50)),
+        ("fast", ("compact", "none", False, "320x160", 75)),
+        ("balanced", ("resnet50", "coco", True, "320x160", 50)),
+        ("accurate", ("resnet50", "coco", False, "640x320", 100)),
+    ],
+)
+def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expected):
+    config = resolved(preset=preset)
+    assert (config.backbone, config.weights, config.freeze_backbone, config.image_size, config.epochs) == expected
+    write_config(tmp_path, config)
+    assert resolved(tmp_path / "config.yaml") == config
+
+
+def test_a_preset_yields_to_the_file_and_that_to_flags(resolved, tmp_path):
+    file = write(tmp_path / "run.yaml", yaml.safe_dump({"width": 32, "fpn": "bifpn", "freeze_backbone": False}))
+    config = resolved(file, preset="balanced", width=16)
+    assert (config.width, config.fpn, config.freeze_backbone, config.eval_every) == (16, "bifpn", False, 2)
+
+
+def test_a_preset_leaves_room_for_a_time_limit_and_tiles(resolved):
+    config = resolved(preset="fast", time_limit=3, tile="auto")
+    assert (config.epochs, config.tile) == (None, "512x512")
+
+
+def test_a_snapshot_keeps_its_architecture_under_a_preset(resolved, overfitted):
+    config = resolved(preset="accurate", weights=overfitted.folder)
+    assert (config.backbone, config.fpn, config.width) == ("compact", "fpn", 32)
+
+
+def test_an_unknown_preset_is_refused(resolved):
+    with pytest.raises(InputError, match="--preset is one of fast, balanced, accurate"):
+        resolved(preset="quick")
