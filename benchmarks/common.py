@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import csv
 import json
 import os
 import subprocess
@@ -20,6 +21,11 @@ def boxwright(*words: object) -> dict:
     began = time.monotonic()
     done = subprocess.run(command(*words, "--json"), stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout) | {"seconds": time.monotonic() - began}
+
+
+def read_history(folder: Path) -> list[dict[str, float]]:
+    with (folder / "history.csv").open() as file:
+        return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
 
 
 def resident_megabytes() -> float:

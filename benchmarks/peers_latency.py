@@ -1,0 +1,65 @@
+"""The fast preset beside YOLO11n in ONNX Runtime, after peers.py: python benchmarks/peers_latency.py FOLDER [VENV]"""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from common import boxwright, row
+from peers import SCRIPTS, peers_python
+from peers_summary import POINTS_FILE
+
+from detection.boxes import letterbox
+from detection.data.background import core_count
+from detection.data.images import read_image
+from detection.snapshot import find_snapshot, read_card
+
+_THRESHOLD = 0.25  # Ultralytics' default
+
+
+def open_onnx(path: Path) -> Callable[[np.ndarray], list]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = core_count()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the two take turns on the same cores
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"images": images})
+
+
+def last_point(run: Path) -> dict:
+    return json.loads((run / POINTS_FILE).read_text())[-1]
+
+
+def compare(folder: Path, python: Path) -> None:
+    """Both get the same input size, and have NMS in the graph. The time is from a decoded image to its detections."""
+    ours = max(
+        (file.parent for file in folder.glob(f"fast_*/{POINTS_FILE}")), key=lambda run: last_point(run)["seconds"]
+    )
+    theirs, size = folder / "YOLO11n", read_card(find_snapshot(ours)).image_size
+    boxwright("export", ours, "--output", ours / "model.onnx", "--score-threshold", _THRESHOLD)
+    words = [python, SCRIPTS / "yolo_onnx.py", theirs, *map(str, size), str(_THRESHOLD)]
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+    own, peer = open_onnx(ours / "model.onnx"), open_onnx(theirs / "run/weights/best.onnx")
+    detectors = {
+        ours: lambda image: own(image[None]),
+        theirs: lambda image: peer(letterbox(image, size)[0].transpose(2, 0, 1)[None].astype(np.float32) / 255),
+    }
+    images, times = [read_image(file) for file in (folder / "data/images/test").iterdir()], {ours: [], theirs: []}
+    for image in images * 3:
+        for run, detect in detectors.items():
+            began = time.perf_counter()
+            detect(image)
+            times[run].append(1000 * (time.perf_counter() - began))
+    own_time, peer_time = (np.median(times[run]) for run in (ours, theirs))
+    aps = (last_point(run)["test"]["AP"] for run in (ours, theirs))
+    row(folder.name, size, f"{own_time:.1f}", f"{peer_time:.1f}", f"{own_time / peer_time:.2f}", *aps)
+
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1]).resolve()
+    row("data", "input", "fast, ms", "YOLO11n, ms", "ratio", "fast, test AP", "YOLO11n, test AP")
+    for dataset in ("bccd", "chess"):
+        compare(root / dataset, peers_python(Path(sys.argv[2]) if sys.argv[2:] else root / "venv"))
