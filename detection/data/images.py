@@ -66,8 +66,8 @@ def _decode(content: bytes, at_least: int | None) -> Decoded:
     orientation = orientation if orientation in range(1, 9) else 1
     if image.format in ("JPEG", "MPO"):
         size = Size(*(image.size[::-1] if orientation >= 5 else image.size))
-        return Decoded(_to_rgb(_load_jpeg(image, content, at_least)), size, orientation)
-    pixels = _deep_colour(content) if _has_deep_colour(content, image) else _to_rgb(image)
+        return Decoded(to_rgb(_load_jpeg(image, content, at_least)), size, orientation)
+    pixels = _deep_colour(content) if _has_deep_colour(content, image) else to_rgb(image)
     return Decoded(pixels, size_of(pixels), orientation)
 
 
@@ -85,7 +85,8 @@ def _load_jpeg(image: Image.Image, content: bytes, at_least: int | None) -> Imag
     return image
 
 
-def _to_rgb(image: Image.Image) -> np.ndarray:
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """Also turns `image` itself upright."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return np.repeat(_to_8_bits(np.asarray(image))[..., None], 3, axis=2)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from detection.boxes import NMS_THRESHOLD
+from detection.data.images import to_rgb
 from detection.data.selection import select
 from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, Tiling, choose_threshold, choose_tile, rules_for, run_model
 from detection.deploy.export import export
@@ -118,7 +119,7 @@ def _frames(source: Any, bgr: bool) -> Iterator[Frame]:
     if isinstance(source, str | Path | int):
         yield from read_frames(expand(source), _raise)
     elif isinstance(source, Image.Image):
-        yield Frame(np.asarray(ImageOps.exif_transpose(source).convert("RGB")))
+        yield Frame(to_rgb(source.copy()))
     elif isinstance(source, np.ndarray) and source.ndim < 4:
         yield Frame(_as_rgb(source, bgr))
     elif hasattr(source, "__iter__") and not isinstance(source, bytes):

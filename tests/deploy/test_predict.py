@@ -3,6 +3,7 @@ from unittest.mock import Mock
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from boxwright import InputError, load, train
 from detection.data.images import read_image
@@ -29,6 +30,15 @@ def test_paths_arrays_and_lists_agree(detector, shapes):
     assert len(detector.predict(shapes / "JPEGImages/val_*.jpg")) == 5
     with pytest.raises(InputError, match="uint8"):
         detector.predict(image / 255)
+
+
+@pytest.mark.parametrize("kind", ["transparent", "16 bits"])
+def test_a_pillow_image_is_read_as_its_file_is(detector, shapes, kind):
+    pixels = read_image(shapes / "JPEGImages/train_000.jpg")
+    changed = np.dstack([pixels, pixels[..., 0]]) if kind == "transparent" else pixels[..., 0].astype(np.uint16) * 257
+    Image.fromarray(changed).save("odd.png")
+    by_path, opened = detector.predict(["odd.png", Image.open("odd.png")], score_threshold=0)
+    np.testing.assert_allclose(opened.scores, by_path.scores, atol=1e-5)
 
 
 def test_images_and_video_with_one_unreadable_file(overfitted, shapes, tmp_path):
