@@ -10,20 +10,20 @@ from common import read_history, row
 from boxwright import load_dataset
 from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from detection.card import ExportFacts
-from detection.config import Config
 from detection.data.batches import EvaluationBatches
 from detection.framework import start_tensorflow
 from detection.snapshot import find_snapshot, load_network
+from detection.training.defaults import default_patience
 from eval.runner import collect
 from eval.scoring import Rules, score
 
 _IMAGES, _REPEATS = 40, 3
 
 
-def best_within_patience(values: list[float]) -> float:
-    """Had the run stopped at the default patience. Its schedule would have been the same up to there."""
+def best_within(patience: int, values: list[float]) -> float:
+    """Had the run stopped at this patience. Its schedule would have been the same up to there."""
     for count in range(1, len(values) + 1):
-        if count - 1 - np.argmax(values[:count]) >= Config.patience:
+        if count - 1 - np.argmax(values[:count]) >= patience:
             break
     return max(values[:count])
 
@@ -64,9 +64,20 @@ def evaluation_costs(run: Path) -> list[float]:
 
 if __name__ == "__main__":
     start_tensorflow(never_one_image=True)  # as the train command does
-    row("run", "evaluations", "best mAP", "within patience", "forward, ms", "NMS, ms", "scoring, ms", "share")
+    row(
+        "run",
+        "evaluations",
+        "best mAP",
+        "default patience",
+        "patience 5",
+        "forward, ms",
+        "NMS, ms",
+        "scoring, ms",
+        "share",
+    )
     for run in map(Path, sys.argv[1:]):
         values = [each["mAP"] for each in read_history(run) if "mAP" in each]
         forward, nms, scoring = evaluation_costs(run)
         times = (f"{each:.2f}" for each in (forward, nms, scoring))
-        row(run, len(values), max(values), best_within_patience(values), *times, f"{(nms + scoring) / forward:.1%}")
+        stopped = (best_within(patience, values) for patience in (default_patience(len(values), 1), 5))
+        row(run, len(values), max(values), *stopped, *times, f"{(nms + scoring) / forward:.1%}")

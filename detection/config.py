@@ -76,7 +76,9 @@ class Config:
     val_loss: bool = _option(_SCORING, False, "also log the loss on the validation images")
     monitor: str | None = _option(_SCORING, None, "the logged key that picks the best epoch (default: mAP, else loss)")
     monitor_mode: str | None = _option(_SCORING, None, "default: min for a loss, else max", choices=("min", "max"))
-    patience: int = _option(_SCORING, 5, "stop after this many evaluations without a gain", least=0)
+    patience: int | None = _option(
+        _SCORING, None, "stop after this many evaluations without a gain (default: a third of all, at least 5)", least=0
+    )
     min_delta: float = _option(_SCORING, 0.0, "the smallest gain that resets the patience", least=0)
 
     snapshot_path: str | None = _option(_FILES, None, "the run's folder (default: new, in snapshots/)", metavar="DIR")

@@ -14,7 +14,8 @@ _STATE = ("best", "best_epoch", "reference", "wait", "stopped_epoch", "last_epoc
 class EarlyStopping(MonitoringCallback):
     """Stops after `patience` evaluations without a gain above `min_delta`; the best weights return when `fit` ends.
 
-    A new `fit` starts afresh, unless `load_state_dict` was called or the callback was unpickled before it.
+    An mAP that is still 0 uses up no patience. A new `fit` starts afresh, unless `load_state_dict` was called or the
+    callback was unpickled before it.
     """
 
     def __init__(
@@ -87,7 +88,7 @@ class EarlyStopping(MonitoringCallback):
             return
         # After a crash, the caller's own backup may repeat the epoch that was counted last.
         repeated = self._first_epoch and epoch == self.last_epoch and epoch > 0
-        self.wait += not repeated
+        self.wait += not repeated and self._uses_patience(value)
         self.last_epoch, self._first_epoch = epoch, False
         if self.beats(value, self.reference, self.min_delta):
             self.reference, self.wait = value, 0
@@ -100,6 +101,9 @@ class EarlyStopping(MonitoringCallback):
                 console.say(f"Stopping: no better {self.monitor} in {console.count(self.wait, 'evaluation')}.")
         if self._state_file:
             write_tree(self._state_file, self.state_dict())
+
+    def _uses_patience(self, value: float) -> bool:
+        return not (self.monitor in ("mAP", "AP50") and value == 0 and not self.best)
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         if self.restore_best_weights and self.best_weights is not None:

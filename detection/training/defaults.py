@@ -21,6 +21,8 @@ _BASE_RATE, _BASE_BATCH = 2e-3, 4
 _IMAGES_TO_SEE = 4000  # a small dataset gets more epochs, up to this many images in all
 _EPOCH_RANGE = (12, 50)
 _FROM_SCRATCH = 3  # times as many epochs
+# While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
+_PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 3, 5
 
 
 def with_absolute_paths(config: Config) -> Config:
@@ -57,8 +59,12 @@ def resolve(config: Config, dataset: Dataset) -> Config:
         raise InputError(
             "There are no validation boxes to score. Check --val-split, raise --val-fraction, or use --no-evaluation."
         )
+    patience = config.patience
+    if patience is None and epochs and config.time_limit is None:
+        patience = default_patience(epochs, config.eval_every)
     return replace(
         config,
+        patience=patience,
         image_size=str(image_size),
         tile=tile and str(tile),
         epochs=epochs,
@@ -71,3 +77,7 @@ def resolve(config: Config, dataset: Dataset) -> Config:
 
 def default_rate(batch_size: int) -> float:
     return round(_BASE_RATE * math.sqrt(min(batch_size, 4 * _BASE_BATCH) / _BASE_BATCH), 6)
+
+
+def default_patience(epochs: float, eval_every: int) -> int:
+    return max(_LEAST_PATIENCE, round(_PATIENCE_SHARE * epochs / eval_every))

@@ -33,6 +33,8 @@ class Progress:
                 f"Training {config.backbone} + {config.fpn} at {config.image_size} on {devices} in {config.precision}: "
                 f"{' or '.join(limits)}, batch {config.batch_size}" + (f", in {folder}" if folder else "")
             )
+        if config.verbose and not config.evaluation and not config.monitor:
+            console.say("Without evaluation, the training loss picks the best epoch.")
         if position.training_began is not None:
             console.say(f"Resuming in epoch {position.epoch + 1}, after step {position.step}.")
 

@@ -4,6 +4,7 @@ import math
 
 from detection.callbacks.step_schedule import scheduler
 from detection.config import Config
+from detection.training.defaults import default_patience
 from detection.training.state import Position
 
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.08, 500
@@ -27,7 +28,19 @@ class Schedule:
         self._steps_per_epoch = config.steps_per_epoch or 1
         self._validation_images = validation_images
         self.first_step = config.initial_epoch * self._steps_per_epoch
-        self.limits = {name: getattr(config, name) for name in ("epochs", "time_limit", "patience")}
+
+    def patience(self, position: Position) -> int:
+        config = self._config
+        if config.patience is not None:
+            return config.patience
+        # Only a timed run leaves it open. The first epochs show how many there will be, the same after any restart.
+        seconds = min((row["seconds"] for row in position.history[:2]), default=math.inf)
+        epochs = 60 * (config.time_limit or 0) / max(seconds, 0.01)
+        return default_patience(min(epochs, config.epochs or math.inf), config.eval_every)
+
+    def limits(self, position: Position) -> dict[str, float | None]:
+        config = self._config
+        return {"epochs": config.epochs, "time_limit": config.time_limit, "patience": self.patience(position)}
 
     def has_ended(self, position: Position) -> bool:
         """A run that ended, for whatever reason, goes on only under a higher limit, and only if all leave it room."""
@@ -35,8 +48,8 @@ class Schedule:
             return True
         if position.tally.steps == 0 and position.elapsed >= 60 * (self._config.time_limit or math.inf):
             return True
-        before = position.ended_under
-        pairs = ((self.limits[name], limit) for name, limit in (before or {}).items())
+        before, now = position.ended_under, self.limits(position)
+        pairs = ((now[name], limit) for name, limit in (before or {}).items())
         return before is not None and not any(None not in pair and pair[0] > pair[1] for pair in pairs)
 
     def share_of_steps(self, position: Position) -> float:
@@ -48,20 +61,24 @@ class Schedule:
         if self._config.time_limit is None or position.training_began is None:
             return 0.0
         closing, tally = position.closing_seconds, position.tally
-        if closing is None:  # a guess: tracing, then forward passes at half the cost of training
+        if closing is None:  # a guess: tracing, then forward passes, which are most of a step that trains no backbone
             per_image = tally.step_seconds / max(tally.timed_steps, 1) / self._config.batch_size
-            closing = 3 + per_image / 2 * self._validation_images
+            closing = 3 + per_image * (0.9 if self._config.freeze_backbone else 0.5) * self._validation_images
         span = 60 * self._config.time_limit - closing - _CLOSING_SECONDS - position.training_began
         return (position.elapsed - position.training_began) / span if span > 0 else 1.0
 
     def progress(self, position: Position) -> float:
         return min(1.0, max(self.share_of_steps(position), self.share_of_time(position)))
 
+    def share_of_warm_up(self, position: Position) -> float:
+        if self._config.schedule == "step":
+            return 1.0
+        one_step = 1 / (self._config.epochs * self._steps_per_epoch) if self._config.epochs else 0
+        by_progress = (self.progress(position) + one_step) / _WARM_UP_SHARE
+        return min(1.0, max(by_progress, (position.step + 1) / _LONGEST_WARM_UP))
+
     def learning_rate(self, position: Position) -> float:
         if self._config.schedule == "step":
             return scheduler(position.epoch)
-        progress = self.progress(position)
-        one_step = 1 / (self._config.epochs * self._steps_per_epoch) if self._config.epochs else 0
-        warm = min(1.0, max((progress + one_step) / _WARM_UP_SHARE, (position.step + 1) / _LONGEST_WARM_UP))
-        decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + math.cos(math.pi * progress)) / 2
-        return (self._config.lr or 0.0) * warm * decay
+        decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + math.cos(math.pi * self.progress(position))) / 2
+        return (self._config.lr or 0.0) * self.share_of_warm_up(position) * decay

@@ -34,6 +34,12 @@ from detection.training.state import Position, Tally, write_history, write_state
 from detection.training.stepper import Stepper
 from eval.types import Results
 
+_NOTHING_LEARNT = (
+    "The mAP stayed 0. The likely causes: too few steps (raise --epochs or --time-limit); boxes that miss their "
+    "objects (see the run's pictures/, and `boxwright check`); objects too small at this --image-size (raise it, or "
+    "use --tile); an --lr or a --schedule far from the default."
+)
+
 
 class Session:
     def __init__(self, plan: Plan, state: dict[str, Any] | None, role: Role, started: float) -> None:
@@ -43,7 +49,6 @@ class Session:
             self._learner = Learner(plan, state, self._machines)
         self._interrupts = Interrupts()
         self._evaluation = wiring.evaluation(plan, self._learner.prediction_model, self._machines, self._interrupts)
-        self._stopping = wiring.early_stopping(plan.config)
         evaluated = len(self._evaluation.generator.records) if self._evaluation else 0
         self._is_partial = 0 < evaluated < len(plan.dataset.splits["val"])
         self._schedule = Schedule(plan.config, evaluated)
@@ -53,6 +58,8 @@ class Session:
         )
         if state:
             self._position = Position.from_dict(state["position"])
+        self._stopping = wiring.early_stopping(plan.config, self._schedule, self._position)
+        if state:
             self._stopping.load_state_dict(state["early_stopping"])
         self._folder: Path | None = None
         self._checkpoint: ModelCheckpoint | None = None
@@ -72,6 +79,8 @@ class Session:
                 self._fit(callbacks)
             if folder and not (has_ended and (folder / REPORT_FILE).exists()):
                 self._report(folder / REPORT_FILE)
+        if {row["mAP"] for row in self._position.history if "mAP" in row} == {0}:
+            console.warn(_NOTHING_LEARNT)
         return self._outcome()
 
     def _refuse_unshared_state(self) -> None:
@@ -101,6 +110,7 @@ class Session:
             progress=self._progress,
             started=self._started,
             save=self._save,
+            best_snapshot=lambda: self._outcome().best_snapshot,
         )
         watchers = wiring.watchers(self._plan, self._folder, feed.batches, self._evaluation, position.run_id)
         closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: self._close_epoch(stepper, logs))
@@ -136,7 +146,7 @@ class Session:
             position.closing_seconds = position.elapsed - steps_ended
             stepper.stop_if_time_is_up()
         if self._learner.model.stop_training or position.epoch == self._config.epochs:
-            position.ended_under = self._schedule.limits
+            position.ended_under = self._schedule.limits(position)
         self._save()
         self._write_history()
         self._progress.epoch(position.history[-1], tally, is_best=is_best)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -41,11 +42,13 @@ class Stepper(keras.callbacks.Callback):
         progress: Progress,
         started: float,
         save: Callable[[], None],
+        best_snapshot: Callable[[], Path | None],
     ) -> None:
         super().__init__()
         self._config, self._position = config, position
         self._schedule, self._averaged, self._feed = schedule, averaged, feed
         self._machines, self._interrupts, self._progress, self._save = machines, interrupts, progress, save
+        self._best_snapshot = best_snapshot
         self._clock_zero = started - position.elapsed
         self._to_skip = position.tally.steps
         self._signal = 0
@@ -119,8 +122,8 @@ class Stepper(keras.callbacks.Callback):
         self.model.reset_metrics()
         logs = self._compiled_step(iterator)
         losses = {key: float(logs[key]) for key in LOSS_PARTS}
+        self._refuse_divergence(losses)
         losses = {"loss": sum(losses.values())} | losses
-        self._refuse_divergence(losses["loss"])
         position.step += count
         tally.steps += count
         tally.sums = {key: tally.sums.get(key, 0.0) + value * count for key, value in losses.items()}
@@ -135,10 +138,12 @@ class Stepper(keras.callbacks.Callback):
         if position.training_began is None:
             position.training_began = position.elapsed
 
-    def _refuse_divergence(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            files = console.some(self._feed.batches.files(self._position.step), 8)
+    def _refuse_divergence(self, losses: dict[str, float]) -> None:
+        if not math.isfinite(sum(losses.values())):
+            files, best = console.some(self._feed.batches.files(self._position.step), 8), self._best_snapshot()
+            parts = ", ".join(f"{name} {value:.3g}" for name, value in losses.items())
+            kept = f"The last good snapshot is {best}." if best else "There is no snapshot yet."
             raise RunError(
-                f"The loss is {loss} at step {self._position.step + 1}, on {files}. Lower --lr, or use --precision "
-                "float32. The snapshots and the saved state are from before that."
+                f"The loss is not finite ({parts}) at step {self._position.step + 1}, on {files}. Lower --lr, or use "
+                f"--precision float32. {kept}"
             )

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from detection.callbacks import EarlyStopping, ModelCheckpoint
+from detection.callbacks import ModelCheckpoint
 from detection.callbacks.create import snapshot_pattern
 from detection.callbacks.loggers import TensorBoardLogger, WandbLogger
 from detection.callbacks.pictures import TrainingPictures, ValidationPictures
@@ -18,7 +18,9 @@ from detection.data.dataset import Record
 from detection.training.distribution import Machines
 from detection.training.interrupts import Interrupts
 from detection.training.plan import Plan
-from detection.training.schedule import last_mosaic_step
+from detection.training.schedule import Schedule, last_mosaic_step
+from detection.training.state import Position
+from detection.training.stopping import ScheduledStopping
 from detection.training.validation import SharedEvaluation
 from eval.scoring import Rules
 
@@ -75,8 +77,8 @@ def _monitoring(config: Config) -> dict[str, Any]:
     return {"monitor": monitor, "mode": config.monitor_mode, "every": config.eval_every, "verbose": 0}
 
 
-def early_stopping(config: Config) -> EarlyStopping:
-    return EarlyStopping(patience=config.patience, min_delta=config.min_delta, **_monitoring(config))
+def early_stopping(config: Config, schedule: Schedule, position: Position) -> ScheduledStopping:
+    return ScheduledStopping(schedule, position, min_delta=config.min_delta, **_monitoring(config))
 
 
 def checkpoint(config: Config, folder: Path | None) -> ModelCheckpoint | None:

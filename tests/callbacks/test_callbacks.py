@@ -60,6 +60,10 @@ def test_early_stopping_stops_and_restores(losses, patience, stop, best):
     assert weight(model) == best
 
 
+def test_an_map_that_is_still_zero_uses_no_patience():
+    assert fit(small_model(), [0, 0, 0, 0, 0.1, 0, 0, 0.2], [EarlyStopping(patience=2)], "mAP") == 6
+
+
 def test_patience_counts_evaluations():
     assert fit(small_model(), [None, 5, None, 4, None, 4, None, 4], [EarlyStopping("score", patience=2, every=2)]) == 5
 

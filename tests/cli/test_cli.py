@@ -19,6 +19,12 @@ def test_light_commands_need_no_tensorflow(shapes, tmp_path):
     assert len(list((tmp_path / "preview").iterdir())) == 13
 
 
+def test_train_makes_its_plan_before_tensorflow_starts(shapes):
+    """Only then can it choose oneDNN, and hide TensorFlow's first messages."""
+    said = cli_without_tensorflow("train", "voc", shapes, "--backbone", "compact", "--epochs", 2, "--initial-epoch", 2)
+    assert (said.status, "Raise --epochs" in said.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("words", "named"),
     [

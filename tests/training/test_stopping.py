@@ -1,0 +1,41 @@
+import keras
+import pytest
+
+from boxwright import train
+from detection.config import Config
+from detection.training.plan import make_plan
+from detection.training.schedule import Schedule
+from detection.training.state import Position
+from helpers import TINY
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"epochs": 12}, 5),
+        ({"epochs": 90}, 30),
+        ({"epochs": 90, "eval_every": 3}, 10),
+        ({"epochs": 90, "patience": 0}, 0),
+        ({"time_limit": 10}, 20),
+        ({"time_limit": 10, "epochs": 30}, 10),
+    ],
+)
+def test_the_default_patience_follows_the_length_of_the_run(shapes, options, expected):
+    config = make_plan(TINY | {"format": "voc", "data": shapes} | options, None, None).config
+    position = Position(run_id="", history=[{"seconds": seconds} for seconds in (25, 10, 3)])
+    assert Schedule(config, 0).patience(position) == expected
+
+
+def test_a_timed_run_that_ran_out_of_default_patience_goes_on_only_with_more():
+    position = Position(run_id="", epoch=30, history=[{"seconds": 10}] * 30)
+    position.ended_under = Schedule(Config(time_limit=10), 0).limits(position)
+    ended = [Schedule(Config(time_limit=10, patience=each), 0).has_ended(position) for each in (None, 20, 21)]
+    assert ended == [True, True, False]
+
+
+def test_the_warm_up_uses_no_patience_and_a_run_that_learnt_nothing_says_why(shapes, capsys):
+    falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=-epoch, mAP=0.0))
+    options = {"epochs": 60, "steps_per_epoch": 1, "patience": 2, "monitor": "score", "snapshots": False}
+    run = train("voc", shapes, callbacks=[falling], **TINY | options)
+    assert (run.best_epoch, run.epochs_run) == (1, 5)  # the fourth epoch ends the warm-up
+    assert "The mAP stayed 0. The likely causes" in capsys.readouterr().err
