@@ -35,7 +35,11 @@ def build(job: Job) -> FCOS:
     taps = {f"layer{stage}": str(stage) for stage in (2, 3, 4)}
     backbone = BackboneWithFPN(resnet, taps, [512, 1024, 2048], _WIDTH, LastLevelP6P7(_WIDTH, _WIDTH))
     sizes = {"min_size": IMAGE_SIZE, "max_size": IMAGE_SIZE}
-    return FCOS(backbone, len(job.class_names), score_thresh=0.001, **sizes).to(memory_format=torch.channels_last)
+    model = FCOS(backbone, len(job.class_names), score_thresh=0.001, **sizes)
+    # The ReLU on its distances can die in the first steps, and every box then stays empty for good.
+    head = model.head.regression_head
+    head.bbox_reg = torch.nn.Sequential(head.bbox_reg, torch.nn.Softplus())
+    return model.to(memory_format=torch.channels_last)
 
 
 def read(image: Path) -> torch.Tensor:
