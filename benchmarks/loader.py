@@ -1,6 +1,5 @@
 """The training loader alone, on one core at 640 px, beside OpenCV's bare decoding: python benchmarks/loader.py"""
 
-import math
 import time
 
 import cv2
@@ -21,9 +20,9 @@ if __name__ == "__main__":
         cv2.imread(record.path)
     decoding = 3 * len(records) / (time.process_time() - began)
     row("images", "mosaic", "images/s for each core", f"share of cv2.imread's {decoding:.0f}")
-    for cache_bytes, mosaic_until in [(0, 0), (0, math.inf), (2**30, 0), (2**30, math.inf)]:
+    for cache_bytes, mosaic in [(0, False), (0, True), (2**30, False), (2**30, True)]:
         batches._CACHE_BYTES = cache_bytes
-        options = {"batch_size": BATCH, "seed": 0, "augmentation": Augmentation(), "mosaic_until": mosaic_until}
+        options = {"batch_size": BATCH, "seed": 0, "augmentation": Augmentation(), "mosaic": mosaic}
         stream = batches.TrainingBatches(records, Size(640, 640), **options)
         for step in range(stream.steps_per_pass):
             stream.batch(step)
@@ -33,7 +32,7 @@ if __name__ == "__main__":
         speed = STEPS * BATCH / (time.process_time() - began)
         row(
             "cached" if cache_bytes else "decoded each time",
-            "on" if mosaic_until else "off",
+            "on" if mosaic else "off",
             round(speed),
             speed / decoding,
         )

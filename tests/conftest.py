@@ -45,5 +45,5 @@ def overfitted(shapes, whole_stages, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compact, "_STAGES", whole_stages)
         patch.setattr("detection.training.wiring.Augmentation", lambda **options: NO_AUGMENTATION)
-        patch.setattr("detection.training.wiring.last_mosaic_step", lambda *arguments: 0)
+        patch.setattr("detection.training.wiring.plan_augmentation", lambda *arguments: (False, 0))
         return train("voc", shapes, val_split="train", snapshot_path=tmp_path_factory.mktemp("run"), **options)

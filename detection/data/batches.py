@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -45,18 +46,21 @@ class TrainingBatches:
         seed: int,
         augmentation: Augmentation,
         tile: Size | None = None,
-        mosaic_until: float = 0,
+        mosaic: bool = False,
+        in_place_from: float = math.inf,
     ) -> None:
         self.records = records
         self.image_size = image_size
         self.batch_size = batch_size
-        self.mosaic_until = mosaic_until  # a global step
+        # From this global step on, images have the size and place that they have in use.
+        self.in_place_from = in_place_from
+        self._mosaic = mosaic
         self._seed = seed
         self._augmentation = augmentation
         self._tile = tile
         self._turns = turns_of(records, tile)
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
-        self.box_slots = max(1, *(len(record.targets) for record in records)) * (4 if mosaic_until else 1)
+        self.box_slots = max(1, *(len(record.targets) for record in records)) * (4 if mosaic else 1)
         self._order = lru_cache(maxsize=4)(self._shuffled)
         self._cache: dict[int, Sample] = {}
         self._cached_bytes = 0
@@ -82,8 +86,10 @@ class TrainingBatches:
 
     def sample(self, step: int, row: int) -> Sample:
         indices, random = self._draw(step, row)
-        parts = [self._crop(index, random) if self._tile else self._load(index) for index in indices]
-        return compose(parts, self.image_size, self._augmentation, random)
+        moves = len(indices) > 1 or step < self.in_place_from  # a timed run lowers the step while threads are here
+        how = self._augmentation if moves else replace(self._augmentation, zoom=1, shift=0)
+        parts = [self._crop(index, how.zoom, random) if self._tile else self._load(index) for index in indices]
+        return compose(parts, self.image_size, how, random)
 
     def files(self, step: int) -> list[str]:
         return [self.records[index].name for row in range(self.batch_size) for index in self._draw(step, row)[0]]
@@ -93,7 +99,7 @@ class TrainingBatches:
         random = np.random.default_rng([self._seed, 1, position])
         passes, place = divmod(position, len(self._turns))
         indices = [int(self._order(passes)[place])]
-        if random.random() < _MOSAIC_SHARE and step < self.mosaic_until:
+        if random.random() < _MOSAIC_SHARE and self._mosaic and step < self.in_place_from:
             indices += random.choice(self._turns, 3).tolist()
         return indices, random
 
@@ -112,11 +118,11 @@ class TrainingBatches:
             self._cached_bytes += image.nbytes
         return sample
 
-    def _crop(self, index: int, random: np.random.Generator) -> Sample:
-        """A part of the full-resolution image, large enough to fill the canvas at any zoom."""
+    def _crop(self, index: int, zoom: float, random: np.random.Generator) -> Sample:
+        """A part of the full-resolution image, large enough to fill the canvas at up to this zoom."""
         whole = self._load(index)
         size = np.array(size_of(whole.image))
-        extent = np.minimum(size, np.ceil(np.multiply(self.image_size, self._augmentation.zoom))).astype(int)
+        extent = np.minimum(size, np.ceil(np.multiply(self.image_size, zoom))).astype(int)
         centre = random.uniform(size=2) * size
         if len(whole.boxes) and random.random() < _CROPS_ON_OBJECTS:
             box = whole.boxes[random.integers(len(whole.boxes))]

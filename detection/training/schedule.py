@@ -10,16 +10,23 @@ from detection.training.state import Position
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.08, 500
 _FINAL_RATE_SHARE = 0.02
 _CLOSING_SECONDS = 4.0  # for the report and the exit
-MOSAIC_UNTIL = 0.8  # of the run; the rest shows images as they are in use
 _MOSAIC_MIN_PASSES = 10  # a shorter run has nothing to gain, since it has no time to overfit
+# A run ends on images as they are in use, which sharpens its boxes. More passes of that would teach them by heart.
+_IN_PLACE_SHARE, _MOST_IN_PLACE_PASSES = 0.4, 10
 
 
-def last_mosaic_step(config: Config, images: int) -> float:
-    """Where only the time is limited, the step is not known ahead."""
+def moving_share(passes: float) -> float:
+    """The part of a run of so many passes over the data in which images are scaled, shifted and made into mosaics."""
+    return 1 - min(_IN_PLACE_SHARE, _MOST_IN_PLACE_PASSES / max(passes, 1))
+
+
+def plan_augmentation(config: Config, images: int) -> tuple[bool, float]:
+    """Whether there are mosaics, and the step from which images stay in place. Time alone tells neither ahead."""
     if config.epochs is None:
-        return math.inf
+        return True, math.inf
     steps = config.epochs * (config.steps_per_epoch or 1)
-    return MOSAIC_UNTIL * steps if steps * config.batch_size >= _MOSAIC_MIN_PASSES * images else 0
+    passes = steps * config.batch_size / images
+    return passes >= _MOSAIC_MIN_PASSES, moving_share(passes) * steps
 
 
 class Schedule:
@@ -50,7 +57,7 @@ class Schedule:
             return True
         before, now = position.ended_under, self.limits(position)
         pairs = ((now[name], limit) for name, limit in (before or {}).items())
-        return before is not None and not any(None not in pair and pair[0] > pair[1] for pair in pairs)
+        return before is not None and not any(new is not None and old is not None and new > old for new, old in pairs)
 
     def share_of_steps(self, position: Position) -> float:
         done = position.epoch + position.tally.steps / self._steps_per_epoch

@@ -18,7 +18,7 @@ from detection.training.distribution import Machines
 from detection.training.feed import Feed
 from detection.training.interrupts import Interrupts
 from detection.training.progress import Progress
-from detection.training.schedule import MOSAIC_UNTIL, Schedule
+from detection.training.schedule import Schedule, moving_share
 from detection.training.state import Position
 
 # The statistics of one or two images differ from the moving ones that prediction uses. The last part of such a run
@@ -106,8 +106,9 @@ class Stepper(keras.callbacks.Callback):
         rate, progress = self._schedule.learning_rate(position), self._schedule.progress(position)
         if self._config.time_limit is not None:  # it rests on this worker's own timings
             rate, progress = self._machines.gather(np.array([[rate, progress]]))[0].tolist()
-            if progress >= MOSAIC_UNTIL:
-                self._feed.batches.mosaic_until = 0
+            batches = self._feed.batches
+            if progress > 0 and progress >= moving_share(position.step / batches.steps_per_pass / progress):
+                batches.in_place_from = min(batches.in_place_from, position.step)
         self.model.optimizer.learning_rate = tally.learning_rate = rate
         fixed = self._config.batch_size <= _SMALL_BATCH and progress >= _FIX_STATISTICS_FROM
         is_first = self._compiled_step is None

@@ -18,7 +18,7 @@ from detection.data.dataset import Record
 from detection.training.distribution import Machines
 from detection.training.interrupts import Interrupts
 from detection.training.plan import Plan
-from detection.training.schedule import Schedule, last_mosaic_step
+from detection.training.schedule import Schedule, plan_augmentation
 from detection.training.state import Position
 from detection.training.stopping import ScheduledStopping
 from detection.training.validation import SharedEvaluation
@@ -27,6 +27,7 @@ from eval.scoring import Rules
 
 def training_batches(plan: Plan) -> TrainingBatches:
     config, card = plan.config, plan.card
+    mosaic, in_place_from = plan_augmentation(config, len(turns_of(plan.dataset.splits["train"], card.tile)))
     return TrainingBatches(
         plan.dataset.splits["train"],
         card.image_size,
@@ -34,7 +35,8 @@ def training_batches(plan: Plan) -> TrainingBatches:
         seed=config.seed,
         augmentation=Augmentation(flip=config.flip, rot90=config.rot90),
         tile=card.tile,
-        mosaic_until=last_mosaic_step(config, len(turns_of(plan.dataset.splits["train"], card.tile))),
+        mosaic=mosaic,
+        in_place_from=in_place_from,
     )
 
 

@@ -50,6 +50,16 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(shapes):
     assert sorted(batches(0).files(2) + batches(0).files(3)) == sorted(record.name for record in records)
 
 
+def test_from_a_step_on_images_stay_where_they_are_in_use(tmp_path):
+    write_voc(tmp_path, "a", ("cat", 41, 21, 80, 60))
+    options = {"batch_size": 8, "seed": 0, "augmentation": Augmentation(flip="none"), "mosaic": True}
+    batches = TrainingBatches(load_dataset("voc", tmp_path).records, Size(120, 80), in_place_from=5, **options)
+    before, after = (targets["boxes"][targets["labels"] >= 0].tolist() for _, targets in map(batches.batch, (4, 5)))
+    assert len(before) > 8
+    assert [40, 20, 80, 60] not in before
+    assert after == [[40, 20, 80, 60]] * 8
+
+
 def test_difficult_boxes_are_masked_and_no_targets(tmp_path):
     source = write_voc(tmp_path, "a", ("cat", 1, 1, 40, 40), ("cat", 61, 41, 100, 80))
     write(source, source.read_text().replace("<name>", "<difficult>1</difficult><name>", 1))

@@ -15,7 +15,8 @@ from detection.config import Config
 from detection.errors import RunError
 from detection.model.losses import detection_losses
 from detection.snapshot import load_network, read_card
-from detection.training.schedule import Schedule
+from detection.training import wiring
+from detection.training.schedule import Schedule, plan_augmentation
 from detection.training.state import Position
 from detection.training.stepper import Stepper
 from eval.callback import compile_model
@@ -99,10 +100,13 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
     monkeypatch.setattr("detection.training.stepper.time", type("Clock", (), {"monotonic": lambda: now[0]}))
     monkeypatch.setattr("detection.training.api.time", type("Clock", (), {"monotonic": lambda: now[0]}))
     clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: now.__setitem__(0, now[0] + 1))
+    streams, make = [], wiring.training_batches
+    monkeypatch.setattr(wiring, "training_batches", lambda plan: streams.append(make(plan)) or streams[0])
     run = train(
         "voc", shapes, time_limit=0.5, steps_per_epoch=7, eval_every=9, snapshots=False, callbacks=[clock], **TINY
     )
     assert 20 < now[0] <= 30
+    assert 0.5 < streams[0].in_place_from / now[0] < 0.8
     assert run.history[-1]["learning_rate"] < 0.05 * run.history[0]["learning_rate"]
     assert run.best_epoch == run.epochs_run
     assert sorted(path.name for path in run.folder.iterdir() if path.name[0] != ".") == [
@@ -110,6 +114,11 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
         "history.csv",
         "report.html",
     ]
+
+
+@pytest.mark.parametrize(("epochs", "expected"), [(5, (False, 30)), (20, (True, 120)), (100, (True, 900))])
+def test_a_run_ends_in_place_for_two_fifths_or_ten_passes(epochs, expected):
+    assert plan_augmentation(Config(epochs=epochs, steps_per_epoch=10), images=40) == pytest.approx(expected)
 
 
 def test_the_rate_warms_up_and_decays():
