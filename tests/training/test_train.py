@@ -143,6 +143,8 @@ def test_precisions_and_xla_learn_with_one_trace(shapes, options):
     traces, call = [], keras.Model.train_step
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keras.Model, "train_step", lambda self, data: traces.append(1) or call(self, data))
+        # Both epochs then see the same pictures, and their losses can be compared.
+        patch.setattr(wiring, "plan_augmentation", lambda *arguments: (False, 0))
         run = train(
             "voc", shapes, callbacks=[Look()], **TINY | options | {"epochs": 2, "steps_per_epoch": 10, "image_size": 32}
         )
@@ -180,7 +182,7 @@ def test_tiny_coco_trains_and_scores():
 
 
 def test_divergence_is_an_error_and_saves_nothing(shapes, tmp_path):
-    with pytest.raises(RunError, match=r"class_loss \S+, box_loss .* on train_.*Lower --lr.*no snapshot yet"):
+    with pytest.raises(RunError, match=r"class_loss \S+, box_loss .*/train_0.*Lower --lr.*no snapshot yet"):
         train("voc", shapes, lr=1e30, snapshot_path="run", **SHORT | {"steps_per_epoch": 5})
     assert not list(tmp_path.rglob("*.keras"))
 
