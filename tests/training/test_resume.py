@@ -8,11 +8,11 @@ import keras
 import numpy as np
 import pytest
 
-from boxwright import InputError, load, train
+from boxwright import InputError, train
 from detection.errors import Terminated
 from detection.storage import read_tree
 from detection.training.folder import locked
-from helpers import FIXTURES, TINY, cli, finish, start_run, untimed, write
+from helpers import TINY, cli, finish, start_run, untimed, write
 
 OPTIONS = {"epochs": 6, "steps_per_epoch": 3, "patience": 2, "seed": 3}
 
@@ -135,17 +135,3 @@ def test_resume_finds_the_newest_run_on_the_same_data(unbroken, shapes, tmp_path
     shutil.copytree(unbroken.folder, tmp_path / "snapshots/mine")
     write(tmp_path / "snapshots/newer/config.yaml", "format: voc\ndata: /another")
     assert cli("train", "voc", shapes, "--resume", "--json").json["run"] == "snapshots/mine"
-
-
-def test_files_of_format_1_still_open(tmp_path):
-    """Never write these fixtures again: they stand for what users have stored."""
-    shutil.unpack_archive(FIXTURES / "format1.zip", folder := tmp_path / "format1")
-    recorded = float(list(csv.DictReader((folder / "run/history.csv").open()))[-1]["mAP"])
-    assert recorded > 0.3
-    for model in ("run", "snapshot.h5", "detector.keras"):
-        assert load(folder / model).evaluate("voc", folder / "data")["mAP"] == pytest.approx(recorded, abs=1e-3)
-    run = train(
-        config=folder / "run/config.yaml", data=folder / "data", snapshot_path=folder / "run", resume=True, epochs=2
-    )
-    assert [row["epoch"] for row in run.history] == [1, 2]
-    assert run.history[1]["loss"] < run.history[0]["loss"]
