@@ -1,7 +1,9 @@
-"""The table of backbones. A new one is one function and one row; Keras loads only when one is built."""
+"""The table of backbones. A new one is one file and one row; Keras loads only when one is built."""
 
+from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from backbones.weights import WeightsError
 
@@ -11,43 +13,78 @@ if TYPE_CHECKING:
 STRIDES = (4, 8, 16, 32)
 
 
-class Entry(NamedTuple):
-    module: str
-    published_weights: tuple[str, ...]  # the best start comes first
+@dataclass(frozen=True, kw_only=True)
+class BackboneSpec:
+    """All that the neck, the optimizer and the options need to know of a backbone."""
+
+    module: str  # its `build(name, weights, images)` returns the feature maps
+    strides: tuple[int, ...] = STRIDES  # of those maps
+    input_multiple: int = 1  # images are padded to a multiple of this
+    stages: tuple[str, ...] = ()  # the last layer of each
+    pretrained: tuple[str, ...] = ()  # the names of its published weights, the best start first
+    frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
+    rate_share: float = 0.015  # of the learning rate, since pretrained features are easily ruined
+
+    def apply(self, name: str, weights: str, images: "keras.KerasTensor") -> list["keras.KerasTensor"]:
+        """Build the backbone on `images`, and return its feature maps."""
+        from backbones.layers import padded
+
+        return import_module(self.module).build(name, weights, padded(images, self.input_multiple))
 
 
-_CATALOG = {
-    "compact": Entry("compact", ()),
-    "resnet18": Entry("resnet", ("imagenet",)),
-    "resnet34": Entry("resnet", ("imagenet",)),
-    "resnet50": Entry("resnet", ("coco", "imagenet")),
-    "resnet101": Entry("resnet", ("imagenet",)),
-    "resnet152": Entry("resnet", ("imagenet",)),
-    "mobilenetv2": Entry("applications", ("imagenet",)),
-    "mobilenetv3small": Entry("applications", ("imagenet",)),
-    "mobilenetv3large": Entry("applications", ("imagenet",)),
-    **{f"efficientnetb{number}": Entry("applications", ("imagenet",)) for number in range(8)},
+def _resnet(*depths: int, pretrained: tuple[str, ...] = ("imagenet",)) -> BackboneSpec:
+    stages = tuple(f"layer{stage}_{depth - 1}_out" for stage, depth in enumerate(depths, 1))
+    return BackboneSpec(module="backbones.resnet", stages=stages, pretrained=pretrained, frozen_stages=2)
+
+
+_application = partial(BackboneSpec, module="backbones.applications", pretrained=("imagenet",), frozen_stages=2)
+# For B0 to B7, the last blocks at each stride.
+_EFFICIENTNETS = (
+    "2b 3b 5c 7a, 2c 3c 5d 7b, 2c 3c 5d 7b, 2c 3c 5e 7b, 2d 3d 5f 7b, 2e 3e 5g 7c, 2f 3f 5h 7c, 2g 3g 5j 7d"
+)
+
+CATALOG = {
+    "compact": BackboneSpec(module="backbones.compact"),
+    "resnet18": _resnet(2, 2, 2, 2),
+    "resnet34": _resnet(3, 4, 6, 3),
+    "resnet50": _resnet(3, 4, 6, 3, pretrained=("coco", "imagenet")),
+    "resnet101": _resnet(3, 4, 23, 3),
+    "resnet152": _resnet(3, 8, 36, 3),
+    "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
+    "mobilenetv3small": _application(
+        stages=("expanded_conv_project_bn", *(f"expanded_conv_{block}_add" for block in (2, 7, 10)))
+    ),
+    "mobilenetv3large": _application(stages=tuple(f"expanded_conv_{block}_add" for block in (2, 5, 11, 14))),
+    **{
+        f"efficientnetb{number}": _application(
+            stages=tuple(f"block{block}_{'project_bn' if block.endswith('a') else 'add'}" for block in blocks.split())
+        )
+        for number, blocks in enumerate(_EFFICIENTNETS.split(","))
+    },
 }
-NAMES = tuple(_CATALOG)
+NAMES = tuple(CATALOG)
+PUBLISHED_WEIGHTS = tuple(dict.fromkeys(weights for spec in CATALOG.values() for weights in spec.pretrained))
 
 
 def choose_weights(name: str, weights: str) -> str:
     """Replace "auto" by the backbone's best start, and refuse published weights that it does not have."""
-    published = _CATALOG[name].published_weights
-    if weights == "auto":
-        return published[0] if published else "none"
-    if weights in ("imagenet", "coco") and weights not in published:
-        offered = ", ".join([*published, "none"])
-        raise WeightsError(f"--weights {weights} does not exist for {name}. Use {offered} or a file.")
-    return weights
+    if name not in CATALOG:
+        raise WeightsError(f"There is no backbone {name!r}. Choose one of: {', '.join(NAMES)}.")
+    offered = (*CATALOG[name].pretrained, "none")
+    if weights in PUBLISHED_WEIGHTS and weights not in offered:
+        raise WeightsError(f"--weights {weights} does not exist for {name}. Use {', '.join(offered)} or a file.")
+    return offered[0] if weights == "auto" else weights
 
 
 def build_backbone(name: str, *, weights: str = "auto") -> "keras.Model":
-    """A model from [batch, height, width, 3] pixels of any size to one feature map for each of `STRIDES`.
+    """Build a model from RGB pixels [batch, height, width, 3] of any size to one feature map for each of `STRIDES`.
 
-    `weights` is "auto", "imagenet", "coco", "none" or a file. Pretrained batch-norm statistics stay fixed, since a
-    detector's batches are too small to estimate them again.
+    Args:
+        name: One of `NAMES`.
+        weights: "auto", "imagenet", "coco", "none" or a file. Pretrained batch-norm statistics stay fixed, since a
+            detector's batches are too small to estimate them again.
     """
-    if name not in _CATALOG:
-        raise ValueError(f"Unknown backbone {name!r}. Choose one of: {', '.join(NAMES)}.")
-    return import_module(f"backbones.{_CATALOG[name].module}").build(name, choose_weights(name, weights))
+    import keras
+
+    weights, images = choose_weights(name, str(weights)), keras.Input((None, None, 3), name="images")
+    return keras.Model(images, CATALOG[name].apply(name, weights, images), name=name)

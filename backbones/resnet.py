@@ -1,11 +1,13 @@
-"""ResNet v1.5, layer for layer as timm has it, so that timm's weights fit."""
+"""ResNet v1.5 (He et al. 2016), layer for layer as timm has it, so that timm's weights fit."""
 
-import keras
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from keras import KerasTensor, layers
 
 from backbones.layers import batch_norm
-from backbones.weights import WeightsError, load_resnet_tensors
+from backbones.weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Tensors, WeightsError
 
 # Blocks in each stage, and whether they are bottlenecks.
 _SHAPES = {
@@ -15,18 +17,18 @@ _SHAPES = {
     "resnet101": ((3, 4, 23, 3), True),
     "resnet152": ((3, 8, 36, 3), True),
 }
-_MEAN = np.array([0.485, 0.456, 0.406])
-_DEVIATION = np.array([0.229, 0.224, 0.225])
 _NORM_EPSILON = 1e-5
+_DETR_PREFIX = "model.backbone.conv_encoder.model."
 
 
-def build(name: str, weights: str) -> keras.Model:
+def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
     depths, bottleneck = _SHAPES[name]
-    tensors = None if weights == "none" else load_resnet_tensors(name, weights)
-    convolve = _Convolutions(tensors, f"--weights {weights} does not hold a {name} with timm's names")
+    repositories = {"imagenet": f"timm/{name}.a1_in1k", "coco": "facebook/detr-resnet-50"}
+    tensors = None if weights == "none" else Tensors(name, weights, repositories, _DETR_PREFIX)
+    convolve = partial(_conv_norm, tensors)
 
-    images = keras.Input((None, None, 3), name="images")
-    x = layers.Rescaling((1 / (255 * _DEVIATION)).tolist(), (-_MEAN / _DEVIATION).tolist(), name="normalize")(images)
+    scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
+    x = layers.Rescaling(scale.tolist(), offset.tolist(), name="normalize")(images)
     x = layers.ReLU(name="conv1_relu")(convolve(x, 64, 7, 2, "conv1", "bn1"))
     x = layers.ZeroPadding2D(1, name="pool_pad")(x)
     x = layers.MaxPooling2D(3, 2, name="pool")(x)
@@ -36,60 +38,38 @@ def build(name: str, weights: str) -> keras.Model:
             stride = 2 if stage > 0 and index == 0 else 1
             x = _block(x, convolve, 64 * 2**stage, stride, bottleneck, f"layer{stage + 1}.{index}")
         features.append(x)
-    convolve.refuse_unused_layers()
-    return keras.Model(images, features, name=name)
+    # A deeper ResNet's file holds every name of a shallower one, and would load without complaint.
+    if tensors and (extra := [key for key in tensors.unused if key.startswith("layer") and key.endswith(".weight")]):
+        raise WeightsError(f"{tensors.mismatch}: it also has {extra[0]}. Check --backbone.")
+    return features
 
 
-class _Convolutions:
-    """Adds a convolution and its batch norm: live from random weights, folded into the kernel when pretrained."""
-
-    def __init__(self, tensors: dict[str, np.ndarray] | None, mismatch: str) -> None:
-        self._tensors = tensors
-        self._mismatch = mismatch
-
-    def __call__(
-        self, x: KerasTensor, filters: int, size: int, stride: int, conv: str, norm: str, gain: str = "ones"
-    ) -> KerasTensor:
-        name = conv.replace(".", "_")
-        if stride > 1 and size > 1:
-            # Keras' "same" pads a strided convolution on one side only; these weights expect both.
-            x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
-        pretrained = self._tensors is not None
-        layer = layers.Conv2D(
-            filters,
-            size,
-            stride,
-            padding="valid" if stride > 1 else "same",
-            use_bias=pretrained,
-            kernel_initializer="zeros" if pretrained else "he_normal",
-            name=name,
-        )
-        x = layer(x)
-        if pretrained:
-            layer.set_weights(self._folded(conv, norm, tuple(layer.kernel.shape)))
-            return x
+def _conv_norm(
+    tensors: Tensors | None,
+    x: KerasTensor,
+    filters: int,
+    size: int,
+    stride: int,
+    conv: str,
+    norm: str,
+    gain: str = "ones",
+) -> KerasTensor:
+    """Add a convolution and its batch norm: live from random weights, folded into the kernel when pretrained."""
+    name, padding = conv.replace(".", "_"), "valid" if stride > 1 else "same"
+    if stride > 1 and size > 1:
+        # Keras' "same" pads a strided convolution on one side only; these weights expect both.
+        x = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x)
+    if tensors is None:
+        x = layers.Conv2D(filters, size, stride, padding, use_bias=False, kernel_initializer="he_normal", name=name)(x)
         return batch_norm(name, epsilon=_NORM_EPSILON, gamma_initializer=gain)(x)
-
-    def _folded(self, conv: str, norm: str, shape: tuple[int, ...]) -> list[np.ndarray]:
-        kernel = self._take(f"{conv}.weight").transpose(2, 3, 1, 0)
-        if kernel.shape != shape:
-            raise WeightsError(f"{self._mismatch}: {conv}.weight has another shape. Check --backbone.")
-        scale = self._take(f"{norm}.weight") / np.sqrt(self._take(f"{norm}.running_var") + _NORM_EPSILON)
-        return [kernel * scale, self._take(f"{norm}.bias") - self._take(f"{norm}.running_mean") * scale]
-
-    def _take(self, key: str) -> np.ndarray:
-        if self._tensors is None or key not in self._tensors:
-            raise WeightsError(f"{self._mismatch}: it lacks {key}. Check --backbone.")
-        return self._tensors.pop(key).astype(np.float32)
-
-    def refuse_unused_layers(self) -> None:
-        """A deeper ResNet's file holds every name of a shallower one, and would load without complaint."""
-        for key in self._tensors or ():
-            if key.startswith("layer") and key.endswith(".weight"):
-                raise WeightsError(f"{self._mismatch}: it also has {key}. Check --backbone.")
+    kernel = tensors.take(f"{conv}.weight", (filters, x.shape[-1], size, size)).transpose(2, 3, 1, 0)
+    scale = tensors.take(f"{norm}.weight") / np.sqrt(tensors.take(f"{norm}.running_var") + _NORM_EPSILON)
+    x = (layer := layers.Conv2D(filters, size, stride, padding, kernel_initializer="zeros", name=name))(x)
+    layer.set_weights([kernel * scale, tensors.take(f"{norm}.bias") - tensors.take(f"{norm}.running_mean") * scale])
+    return x
 
 
-def _block(x: KerasTensor, convolve: _Convolutions, width: int, stride: int, bottleneck: bool, key: str) -> KerasTensor:
+def _block(x: KerasTensor, convolve: Callable, width: int, stride: int, bottleneck: bool, key: str) -> KerasTensor:
     name = key.replace(".", "_")
     steps = (
         [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)] if bottleneck else [(width, 3, stride), (width, 3, 1)]

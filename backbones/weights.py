@@ -1,17 +1,18 @@
 """Fetching and reading weights that were published under PyTorch's names, without PyTorch."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-_DETR_REPOSITORY = "facebook/detr-resnet-50"
-_DETR_PREFIX = "model.backbone.conv_encoder.model."
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
+IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 _FILE_NAME = "model.safetensors"
 
 
 class WeightsError(ValueError):
-    """Pretrained weights could not be had. Random ones are never used in their place."""
+    """The backbone or its pretrained weights could not be had. Random ones are never used in their place."""
 
 
 def download_failure(what: str, error: Exception) -> WeightsError:
@@ -22,20 +23,24 @@ def download_failure(what: str, error: Exception) -> WeightsError:
     )
 
 
-def load_resnet_tensors(name: str, weights: str) -> dict[str, np.ndarray]:
-    """The tensors, by timm's names, of "imagenet", "coco" or a .safetensors file."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+class Tensors:
+    """The tensors of a .safetensors file, or of the hub's repository that `repositories` has for `weights`."""
 
-    repositories = {"imagenet": f"timm/{name}.a1_in1k", "coco": _DETR_REPOSITORY}
-    path = _download(repositories[weights]) if weights in repositories else Path(weights)
-    try:
-        tensors = load_file(path)
-    except (OSError, SafetensorError, TypeError) as error:
-        raise WeightsError(
-            f"--weights: cannot read {path} ({error}). Give a .safetensors file with timm's names for {name}."
-        ) from error
-    return {key.removeprefix(_DETR_PREFIX): tensor for key, tensor in tensors.items()}
+    def __init__(self, backbone: str, weights: str, repositories: Mapping[str, str], prefix: str = "") -> None:
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+        self.mismatch = f"--weights {weights} does not hold a {backbone} under its published names"
+        path = _download(repositories[weights]) if weights in repositories else Path(weights)
+        try:
+            self.unused = {key.removeprefix(prefix): tensor for key, tensor in load_file(path).items()}
+        except (OSError, SafetensorError, TypeError) as error:
+            raise WeightsError(f"--weights: cannot read {path} ({error}). Give a .safetensors file.") from error
+
+    def take(self, key: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+        if key not in self.unused or shape not in (None, self.unused[key].shape):
+            raise WeightsError(f"{self.mismatch}: {key} is missing, or has another shape. Check --backbone.")
+        return self.unused.pop(key).astype(np.float32)
 
 
 def _download(repository: str) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from common import DATA, boxwright, row
 
-from detection.data.sample import sample_dataset
+from detection.data.formats.sample import sample_dataset
 
 RUNS = {
     "sample-voc": ("voc", None, "--backbone resnet50"),

@@ -16,7 +16,7 @@ import numpy as np
 from common import resident_megabytes, row
 from pycocotools.coco import COCO
 
-from detection.data.discovery import read_dataset
+from detection.data.formats.discovery import read_dataset
 
 
 def generate(folder: Path, image_count: int, box_count: int) -> Path:

@@ -7,8 +7,8 @@ from common import DATA, row
 
 from boxwright import load_dataset
 from detection.boxes import Size
-from detection.data import batches
-from detection.data.augment import Augmentation
+from detection.data.batches import training
+from detection.data.batches.augment import Augmentation
 
 STEPS, BATCH = 40, 8
 
@@ -21,9 +21,9 @@ if __name__ == "__main__":
     decoding = 3 * len(records) / (time.process_time() - began)
     row("images", "mosaic", "images/s for each core", f"share of cv2.imread's {decoding:.0f}")
     for cache_bytes, mosaic in [(0, False), (0, True), (2**30, False), (2**30, True)]:
-        batches._CACHE_BYTES = cache_bytes
+        training._CACHE_BYTES = cache_bytes
         options = {"batch_size": BATCH, "seed": 0, "augmentation": Augmentation(), "mosaic": mosaic}
-        stream = batches.TrainingBatches(records, Size(640, 640), **options)
+        stream = training.TrainingBatches(records, Size(640, 640), **options)
         for step in range(stream.steps_per_pass):
             stream.batch(step)
         began = time.process_time()

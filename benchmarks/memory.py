@@ -1,20 +1,21 @@
-"""Resident memory, on Linux: python benchmarks/memory.py epochs|crowded|evaluation"""
+"""Resident memory, on Linux: python benchmarks/memory.py epochs|crowded|evaluation|rows"""
 
 import resource
 import sys
 import tempfile
 from pathlib import Path
 
+import cv2
 import keras
 import numpy as np
 from common import resident_megabytes
 from PIL import Image
 
-from boxwright import load, train
+from boxwright import load, make_dataset, train
 from detection.boxes import Size
-from detection.data.labels_out import Labelled, coco_document
-from detection.data.sample import draw_scene
-from detection.storage import write_json
+from detection.data.formats.sample import draw_scene
+from detection.data.formats.table import WRITERS
+from detection.data.formats.writing import Labelled
 from eval.types import Truth
 
 
@@ -25,7 +26,7 @@ def write_coco(folder: Path, truths: list[Truth], size: Size, class_count: int) 
     for number in range(1, len(truths)):
         (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
     images = [Labelled(f"{number}.jpg", size, truth) for number, truth in enumerate(truths)]
-    write_json(folder / "labels.json", coco_document(images, [f"class {n}" for n in range(class_count)]))
+    WRITERS["coco"].labels(images, [f"class {n}" for n in range(class_count)], folder)
     return folder
 
 
@@ -61,6 +62,26 @@ def evaluation(scratch: Path) -> None:
         print(f"{images} images, {images * 640 * 480 * 3 / 1e6:.0f} MB decoded: peak {peak():.0f} MB")
 
 
+class DrawnRows:
+    """Each row is made when it is asked for."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> dict:
+        image = cv2.resize(np.random.default_rng(index).integers(0, 256, (6, 8, 3), np.uint8), (320, 240))
+        return {"image": image, "boxes": [[10, 10, 200, 200]], "labels": ["thing"]}
+
+
+def rows(scratch: Path) -> None:
+    for count in (1000, 100_000):
+        make_dataset(DrawnRows(count))
+        print(f"{count} rows, {count * 320 * 240 * 3 / 1e6:.0f} MB of pixels: peak {peak():.0f} MB")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        {"epochs": epochs, "crowded": crowded, "evaluation": evaluation}[sys.argv[1]](Path(folder))
+        {"epochs": epochs, "crowded": crowded, "evaluation": evaluation, "rows": rows}[sys.argv[1]](Path(folder))

@@ -8,10 +8,10 @@ import numpy as np
 from common import read_history, row
 
 from boxwright import load_dataset
+from detection.backend.startup import start_tensorflow
 from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from detection.card import ExportFacts
-from detection.data.batches import EvaluationBatches
-from detection.framework import start_tensorflow
+from detection.data.batches.evaluation import EvaluationBatches
 from detection.snapshot import find_snapshot, load_network
 from detection.training.defaults import default_patience
 from eval.runner import collect
@@ -38,7 +38,7 @@ def evaluation_costs(run: Path) -> list[float]:
     """Milliseconds an image for the forward pass, NMS and scoring."""
     import tensorflow as tf
 
-    from detection.model.prediction_model import _suppress
+    from detection.backend import postprocess
 
     network, card = load_network(find_snapshot(run))
     records = load_dataset(card.config["format"], card.config["data"]).split("val")[:_IMAGES]
@@ -47,7 +47,7 @@ def evaluation_costs(run: Path) -> list[float]:
     pixels = [batch.images.astype(np.float32) for batch in batches]
     raw = [forward(each) for each in pixels]
     facts = ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=NMS_THRESHOLD)
-    suppress = tf.function(lambda boxes, scores: _suppress(boxes, scores, card, facts), autograph=False)
+    suppress = tf.function(lambda boxes, scores: postprocess.suppress(boxes, scores, card, facts), autograph=False)
     found = [suppress(each["boxes"], each["scores"]) for each in raw]
 
     def scoring() -> None:

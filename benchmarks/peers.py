@@ -16,7 +16,7 @@ from pathlib import Path
 from common import DATA, boxwright, read_history
 from peers_summary import POINTS_FILE, draw, print_table, read_points
 
-from detection.presets import PRESETS
+from detection.config.presets import PRESETS
 
 DATASETS = {"bccd": "voc", "chess": "coco", "aquarium": "yolo"}
 PEERS = {"YOLO11n": ("yolo.py", "yolo11n"), "YOLO26n": ("yolo.py", "yolo26n"), "FCOS": ("fcos.py", "resnet50")}

@@ -14,8 +14,8 @@ from peers import SCRIPTS, peers_python
 from peers_summary import POINTS_FILE
 
 from detection.boxes import letterbox
-from detection.data.background import core_count
 from detection.data.images import read_image
+from detection.parallel import core_count
 from detection.snapshot import find_snapshot, read_card
 
 _THRESHOLD = 0.25  # Ultralytics' default

@@ -7,7 +7,7 @@ from pathlib import Path
 from common import row
 from matplotlib.figure import Figure
 
-from detection.presets import PRESETS
+from detection.config.presets import PRESETS
 
 POINTS_FILE = "points.json"
 _CAVEAT = "The peers' COCO weights were not available, and their users start from those."

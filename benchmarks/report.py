@@ -16,20 +16,24 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detection.boxes import Size
-from detection.data.labels_out import Labelled, coco_document
-from detection.data.sample import draw_scene
-from detection.data.selection import select
-from detection.deploy.evaluation import run_model
-from detection.deploy.runtimes import open_runtime
-from eval.analysis import analyze
-from eval.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
+from detection.data.formats.sample import draw_scene
+from detection.data.formats.table import WRITERS
+from detection.data.formats.writing import Labelled
+from detection.data.splits.selection import select
+from detection.inference.evaluation import run_model
+from detection.inference.runtimes import open_runtime
+from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
+from eval.analysis.comparison import compare
+from eval.analysis.figures import analyze
+from eval.analysis.matching import match
 from eval.geometry import iou
-from eval.matching import match
 from eval.scoring import Rules, score
 from eval.types import Detections, ImageResult, Truth
 
 
-def simulated_image(random: np.random.Generator, classes: int, detections: int) -> ImageResult:
+def simulated_image(
+    random: np.random.Generator, classes: int, detections: int, truth: Truth | None = None
+) -> ImageResult:
     """A detector whose errors in one image go together, as real ones do."""
 
     def boxes(count: int) -> np.ndarray:
@@ -37,8 +41,8 @@ def simulated_image(random: np.random.Generator, classes: int, detections: int) 
         return np.hstack([corners, corners + random.uniform(15, 140, (count, 2))])
 
     count, hardness = min(random.poisson(7), detections), random.uniform(0.3, 1.7)
-    truth = Truth.of(boxes(count), random.integers(classes, size=count))
-    seen = truth[random.random(count) > 0.12 * hardness]
+    truth = Truth.of(boxes(count), random.integers(classes, size=count)) if truth is None else truth
+    seen = truth[random.random(len(truth)) > 0.12 * hardness]
     near = seen.boxes + random.normal(0, 0.06 * hardness, seen.boxes.shape) * np.tile(
         seen.boxes[:, 2:] - seen.boxes[:, :2], 2
     )
@@ -55,8 +59,8 @@ def cost(folder: Path) -> None:
     for number in range(1, len(results)):
         (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
     images = [Labelled(f"{number}.jpg", size, truth) for number, (truth, _) in enumerate(results)]
-    truth_file, found_file, page = folder / "val.json", folder / "results.json", folder / "report.html"
-    truth_file.write_text(json.dumps(coco_document(images, [f"class {n}" for n in range(80)])))
+    truth_file, found_file, page = folder / "_annotations.coco.json", folder / "results.json", folder / "report.html"
+    WRITERS["coco"].labels(images, [f"class {n}" for n in range(80)], folder)
     rows = [
         {"image_id": number, "category_id": int(label) + 1, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence}
         for number, (_, found) in enumerate(results, 1)
@@ -85,9 +89,20 @@ def coverage(classes: int, trials: int = 400, images: int = 80) -> None:
         print(f"{rules.protocol}, {classes} classes: the true mAP is covered in {covered / trials:.1%} of trials")
 
 
+def false_verdicts(images: int, trials: int = 300) -> None:
+    """How often the interval of `compare` excludes 0 for two detectors that are equally good."""
+    random, wrong, groups = np.random.default_rng(0), 0, {key: key for key in range(images)}
+    for _ in range(trials):
+        first = {key: simulated_image(random, 3, 15) for key in groups}
+        second = {key: simulated_image(random, 3, 15, result.truth) for key, result in first.items()}
+        low, high = compare(first, second, "abc", Rules(protocol="voc"), groups)["interval"]
+        wrong += not low <= 0 <= high
+    print(f"{images} images: a false verdict in {wrong / trials:.0%} of trials")
+
+
 def label_mistakes(run: str, trials: int = 10) -> None:
     runtime = open_runtime(run)
-    dataset, _, records = select("voc", DATA / "bccd", card=runtime.card)
+    dataset, _, records = select("voc", DATA / "bccd", cards=[runtime.card])
     results, names = run_model(runtime, records, dataset.class_names, tile=None), dataset.class_names
     places = [(key, index) for key, (truth, _) in results.items() for index in range(len(truth))]
     count, ranks = round(0.05 * len(places)), []
@@ -120,3 +135,5 @@ if __name__ == "__main__":
             cost(Path(scratch))
         coverage(classes=3)
         coverage(classes=30)
+        for count in (3, 5, 8, 12, 20, 50):
+            false_verdicts(count)

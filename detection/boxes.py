@@ -1,9 +1,11 @@
-"""The letterbox, and what NMS is given. Boxes everywhere are float pixels x1, y1, x2, y2, continuous, upright."""
+"""The box convention, the letterbox and the input of NMS. Boxes are float pixels x1, y1, x2, y2, upright."""
 
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+
+from detection.errors import InputError
 
 PAD_VALUE = 114
 # The side in pixels of a cell in the mask that marks where training counts nothing as background.
@@ -62,6 +64,19 @@ def letterbox(image: np.ndarray, canvas: Size) -> tuple[np.ndarray, np.ndarray]:
     return padded, scale
 
 
-def clip(boxes: np.ndarray, size: Size) -> np.ndarray:
-    """boxes: [N, 4]."""
-    return np.clip(boxes, 0, [size.width, size.height] * 2)
+def labelled_boxes(boxes: Any, labels: Any, names: tuple[str, str] = ("boxes", "labels")) -> tuple[Any, Any]:
+    """Return a user's boxes as finite floats [N, 4] and their labels as [N], or say which of `names` is wrong."""
+    try:
+        boxes = np.array(boxes, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{names[0]}` must be numbers [N, 4]: {error}") from error
+    if boxes.size and boxes.shape[1:] != (4,):
+        raise InputError(f"`{names[0]}` must be [N, 4], not {list(boxes.shape)}.")
+    if not np.isfinite(boxes).all():
+        raise InputError(f"`{names[0]}` holds a value that is no finite number.")
+    boxes, labels = boxes.reshape(-1, 4), np.array(labels, object)
+    if labels.shape != (len(boxes),):
+        raise InputError(
+            f"`{names[1]}` must have one entry for each of the {len(boxes)} boxes, not {list(labels.shape)}."
+        )
+    return boxes, labels

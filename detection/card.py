@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from detection.boxes import Size
-from detection.config import DEFAULT_MAX_DETECTIONS
+from detection.config.options import DEFAULT_MAX_DETECTIONS
 from detection.errors import InputError
 
 FORMAT_VERSION = 1

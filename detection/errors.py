@@ -1,12 +1,12 @@
 """The failures that end in one message instead of a traceback."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-
-class InputError(ValueError):
-    """The user's input is wrong. The message names the file or option, and the remedy. Exit status 2."""
+from eval.errors import InputError as InputError
 
 
 class RunError(RuntimeError):
@@ -26,6 +26,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def unlogged_key(monitor: str, logged: Collection[str]) -> InputError:
+    return InputError(
+        f"The monitored key {monitor!r} is not logged.{suggest(monitor, logged)} Choose one of: {', '.join(logged)}."
+    )
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Fail early, with the pip command, when an optional package is not installed."""
     for module in modules:
@@ -34,3 +40,16 @@ def require_extra(extra: str, *modules: str) -> None:
                 f"This needs the package {module}, which is not installed. "
                 f'In the Boxwright checkout, run: pip install ".[{extra}]" (the extra boxwright[{extra}])'
             )
+
+
+@contextmanager
+def explained_failure(template: str) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into an `InputError`. Its reason replaces REASON in `template`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        before, _, after = template.rpartition("REASON")
+        reason = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())  # Keras sets some in bold
+        raise InputError(before + reason[:200] + after) from error

@@ -2,23 +2,25 @@
 
 import json
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5py
 
+from detection.backend.startup import start_tensorflow
 from detection.card import Card
-from detection.errors import InputError
-from detection.framework import start_tensorflow
-from detection.ledger import Ledger
+from detection.errors import InputError, explained_failure
+from detection.snapshot_index import SnapshotIndex
 from detection.storage import atomic
 
 if TYPE_CHECKING:
     import keras
 
 SUFFIXES = (".keras", ".h5")
+LAST_SNAPSHOT = "last.keras"
+CustomObjects = Mapping[str, Any] | None
 _H5_CARD = "boxwright_card"
 # These run code, or load a further file that may.
 _UNSAFE_CLASSES = frozenset(["Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer", "__lambda__"])
@@ -26,7 +28,7 @@ _KNOWN_PACKAGES = ("keras", "backbones", "detection")
 
 
 def save_snapshot(model: "keras.Model", path: Path) -> None:
-    """Any Keras model. As .h5, one of Boxwright's is stored as its network and card."""
+    """Save any Keras model, atomically. As .h5, one of Boxwright's is stored as its network and card."""
     with atomic(path) as draft:
         if path.suffix == ".h5" and hasattr(model, "card"):
             model.network.save(draft, include_optimizer=False)
@@ -37,13 +39,13 @@ def save_snapshot(model: "keras.Model", path: Path) -> None:
 
 
 def find_snapshot(path: Path) -> Path:
-    """A run's folder stands for its best snapshot."""
+    """Return the model file that `path` means: a run's folder stands for its best snapshot."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a snapshot, a run's folder or an exported model.")
     if not path.is_dir():
         return path
-    if (ledger := Ledger.read(path)) and ledger.best:
-        return path / ledger.best
+    if (index := SnapshotIndex.read(path)) and index.best:
+        return path / index.best
     ranked = []
     for file in (each for each in path.iterdir() if each.suffix in SUFFIXES):
         with suppress(InputError):
@@ -63,27 +65,53 @@ def read_card(path: Path) -> Card:
         return Card.from_json(_read_description(path)[1], path)
 
 
-def load_network(path: Path) -> tuple["keras.Model", Card]:
-    """From a snapshot or a .keras export. The optimizer is not read."""
+def load_network(path: Path, custom_objects: CustomObjects = None) -> tuple["keras.Model", Card]:
+    """Load the network and card of a snapshot or a .keras export. The optimizer is not read."""
     card = read_card(path)
+    with _explained(path), _known_objects_only(_read_description(path)[0], path, custom_objects) as saving:
+        model = saving.load_model(path.resolve(), compile=False, safe_mode=True)
+    return getattr(model, "network", model), card
+
+
+def network_from_config(config: dict[str, Any], source: object, custom_objects: CustomObjects = None) -> "keras.Model":
+    with _known_objects_only(config, source, custom_objects) as saving:
+        return saving.deserialize_keras_object(config, safe_mode=True)
+
+
+@contextmanager
+def _known_objects_only(config: Any, source: object, custom_objects: CustomObjects) -> Iterator[Any]:
+    """Refuse a graph that would run or import code, and yield `keras.saving` with the custom objects in scope."""
     start_tensorflow()
     import keras
 
     import detection.model  # noqa: F401  (it registers the layers)
 
-    with _explained(path):
-        _refuse_code(_read_description(path)[0], path)
-        model = keras.saving.load_model(path.resolve(), compile=False, safe_mode=True)
-    return getattr(model, "network", model), card
+    with keras.saving.custom_object_scope(dict(custom_objects or {})):
+        foreign = set()
+        for node in _objects_in(config):
+            kind = node["class_name"]
+            if kind in _UNSAFE_CLASSES:
+                raise InputError(
+                    f"{source} holds a {kind} that could run code, so it is not loaded. Use a layer class."
+                )
+            name = node["config"] if kind == "function" else node.get("registered_name") or kind
+            is_ours = str(node.get("module", "keras")).partition(".")[0] in _KNOWN_PACKAGES
+            if not (is_ours or keras.saving.get_registered_object(name)):
+                foreign.add(name)
+        if foreign:
+            example = ", ".join(f"{name!r}: ..." for name in sorted(foreign))
+            raise InputError(
+                f"{source} needs code that a snapshot does not hold. Open it in Python: load(path, custom_objects="
+                f"{{{example}}}), from where an ONNX export needs none. To train on, give the model as `backbone`."
+            )
+        yield keras.saving
 
 
-def network_from_config(config: dict[str, Any], source: object) -> "keras.Model":
-    import keras
-
-    import detection.model  # noqa: F401  (it registers the layers)
-
-    _refuse_code(config, source)
-    return keras.saving.deserialize_keras_object(config, safe_mode=True)
+def _objects_in(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict) and isinstance(node.get("class_name"), str):
+        yield node
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ():
+        yield from _objects_in(child)
 
 
 def _read_description(path: Path) -> tuple[Any, str]:
@@ -95,24 +123,6 @@ def _read_description(path: Path) -> tuple[Any, str]:
     return config, config["config"]["card"]
 
 
-def _refuse_code(node: Any, path: object) -> None:
-    if isinstance(node, dict):
-        kind, module = node.get("class_name"), node.get("module") or "keras"
-        if (isinstance(kind, str) and kind in _UNSAFE_CLASSES) or module.partition(".")[0] not in _KNOWN_PACKAGES:
-            raise InputError(f"{path} holds a {kind} that could run code, so it is not loaded. Use another copy.")
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        _refuse_code(child, path)
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # zipfile, h5py and Keras each have their own ways to fail on a damaged file
-        reason = str(error).strip().split("\n")[0][:160]
-        raise InputError(
-            f"{path} is damaged, or is no Boxwright model ({reason}). "
-            "Give a snapshot, a run's folder or an exported model."
-        ) from error
+def _explained(path: Path) -> AbstractContextManager[None]:
+    remedy = "Give a snapshot, a run's folder or an exported model."
+    return explained_failure(f"{path} is damaged, or is no Boxwright model (REASON). {remedy}")

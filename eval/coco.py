@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from eval.callback import EvaluationCallback
+from eval.callback import EvaluationCallback, Gather
 from eval.scoring import Rules
 
 __all__ = ["CocoEval"]
@@ -20,6 +20,7 @@ class CocoEval(EvaluationCallback):
         max_detections: int | None = None,
         every: int = 1,
         verbose: int = 1,
+        gather: Gather | None = None,
     ) -> None:
         rules = Rules(protocol="coco", engine=engine, max_detections=max_detections)
-        super().__init__(generator, model, rules, every=every, verbose=verbose)
+        super().__init__(generator, model, rules, every=every, verbose=verbose, gather=gather)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from eval.callback import EvaluationCallback
+from eval.callback import EvaluationCallback, Gather
+from eval.errors import InputError
 from eval.scoring import Rules
 
 __all__ = ["Evaluate"]
@@ -21,8 +22,9 @@ class Evaluate(EvaluationCallback):
         max_detections: int | None = None,
         every: int = 1,
         verbose: int = 1,
+        gather: Gather | None = None,
     ) -> None:
         if protocol not in ("voc", "voc07"):
-            raise ValueError(f"Evaluate's protocol is 'voc' or 'voc07', not {protocol!r}. For COCO, use CocoEval.")
+            raise InputError(f"Evaluate's protocol is 'voc' or 'voc07', not {protocol!r}. For COCO, use CocoEval.")
         rules = Rules(protocol=protocol, iou_threshold=iou_threshold, max_detections=max_detections)
-        super().__init__(generator, model, rules, every=every, verbose=verbose)
+        super().__init__(generator, model, rules, every=every, verbose=verbose, gather=gather)

@@ -22,7 +22,8 @@ def collect(model: DetectionModel, batches: Iterable[Batch]) -> Results:
     truths: dict[ImageId, Truth] = {}
     tiles: dict[ImageId, list[Tile]] = defaultdict(list)
     for images, views in batches:
-        for view, found in zip(views, unpack(model(images)), strict=True):
+        # A model that is mirrored on several devices answers once for each.
+        for view, found in zip(views, unpack(model(images))[: len(views)], strict=True):
             truths[view.image_id] = view.truth
             placed = Detections(view.to_original(found.boxes), found.scores, found.labels)
             tiles[view.image_id].append(Tile(view.window, placed))

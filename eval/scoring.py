@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eval.coco_metric import ENGINES, OFFICIAL_CAP, STAT_NAMES, coco_figures
+from eval.errors import InputError
+from eval.metrics.coco import ENGINES, OFFICIAL_CAP, STAT_NAMES, coco_figures
+from eval.metrics.voc import class_precisions, truth_counts
 from eval.types import ImageId, ImageResult, Results
-from eval.voc_metric import class_precisions, truth_counts
 
 PROTOCOLS = ("voc", "voc07", "coco")
-
-
-def default_protocol(dataset_format: str) -> str:
-    return "voc" if dataset_format in ("voc", "pascal") else "coco"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +26,11 @@ class Rules:
 
     def __post_init__(self) -> None:
         if self.protocol not in PROTOCOLS:
-            raise ValueError(f"Unknown protocol {self.protocol!r}. Choose one of: {', '.join(PROTOCOLS)}.")
+            raise InputError(f"Unknown protocol {self.protocol!r}. Choose one of: {', '.join(PROTOCOLS)}.")
         if self.engine not in ENGINES:
-            raise ValueError(f"Unknown COCO engine {self.engine!r}. Choose one of: {', '.join(ENGINES)}.")
+            raise InputError(f"Unknown COCO engine {self.engine!r}. Choose one of: {', '.join(ENGINES)}.")
         if not 0 < self.iou_threshold <= 1:
-            raise ValueError(f"The IoU threshold must be above 0 and at most 1, not {self.iou_threshold}.")
+            raise InputError(f"The IoU threshold must be above 0 and at most 1, not {self.iou_threshold}.")
 
     @property
     def coco_cap(self) -> int:
@@ -108,7 +105,7 @@ def in_id_order(results: Results) -> list[ImageResult]:
 def score(results: Results, class_names: Sequence[str], rules: Rules) -> Scores:
     ordered, class_count = in_id_order(results), len(class_names)
     if not ordered:
-        raise ValueError("There are no images to score.")
+        raise InputError("There are no images to score.")
     _warn_of_crowded_images(ordered, rules)
     stats = None
     if rules.protocol == "coco":

@@ -6,8 +6,8 @@ import pytest
 from backbones import compact
 from boxwright import train
 from detection.boxes import Size
-from detection.data.augment import NO_AUGMENTATION
-from detection.data.sample import write_sample
+from detection.data.batches.augment import NO_AUGMENTATION
+from detection.data.formats.sample import write_sample
 from helpers import FEW_STAGES
 
 
@@ -44,6 +44,6 @@ def overfitted(shapes, whole_stages, tmp_path_factory):
     options = {"backbone": "compact", "fpn": "fpn", "width": 32, "batch_size": 1, "epochs": 2, "steps_per_epoch": 200}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compact, "_STAGES", whole_stages)
-        patch.setattr("detection.training.wiring.Augmentation", lambda **options: NO_AUGMENTATION)
-        patch.setattr("detection.training.wiring.plan_augmentation", lambda *arguments: (False, 0))
+        patch.setattr("detection.training.fitting.Augmentation", lambda **options: NO_AUGMENTATION)
+        patch.setattr("detection.training.fitting.plan_augmentation", lambda *arguments: (False, 0))
         return train("voc", shapes, val_split="train", snapshot_path=tmp_path_factory.mktemp("run"), **options)

@@ -14,7 +14,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from backbones import STRIDES, build_backbone
 from detection.cli import main
+from detection.config.options import Config
+from detection.config.parsing import make_options
+from detection.data.splits import loading
 from eval.types import Detections, ImageResult, Truth
 
 ROOT = Path(__file__).parents[1]
@@ -152,3 +156,20 @@ def finish(process):
 
 def untimed(history):
     return [{k: v for k, v in row.items() if k not in ("seconds", "images_per_second") and v == v} for row in history]
+
+
+def load_whole(options):
+    return loading.load_whole(make_options(options))
+
+
+def small_network(backbone="compact", fpn="simple", n_stage=3, min_stride=8):
+    """For two classes, with random weights."""
+    options = {"fpn": fpn, "n_stage": n_stage, "min_stride": min_stride, "width": 8}
+    from detection.model.network import build_network
+
+    return build_network(build_backbone(backbone, weights="none"), STRIDES, 2, **options)
+
+
+def config_of(**options):
+    resolved = {"n_stage": 3, "image_size": "64x64", "steps_per_epoch": 1, "lr": 1e-3}
+    return Config(**resolved | {"protocol": "voc", "max_detections": 100} | options)

@@ -7,14 +7,17 @@ from typing import Any
 
 from detection import console
 from detection.callbacks.monitoring import MonitoringCallback
-from detection.ledger import Ledger
+from detection.card import Card
+from detection.errors import InputError
 from detection.snapshot import SUFFIXES, save_snapshot
+from detection.snapshot_index import SnapshotIndex
 from detection.storage import explained_write_errors
 
 
 class ModelCheckpoint(MonitoringCallback):
-    """`filepath` may hold `{epoch}`, from 1. The folder's best.json remembers the best, so no worse model replaces it.
+    """Saves the model, atomically, whenever `monitor` is the best so far.
 
+    `filepath` may hold `{epoch}`, from 1. The folder's best.json remembers the best, so no worse model replaces it.
     `keep` bounds the snapshots kept, the best aside; an earlier run's count only with `resume`. `periodic` also saves
     every N-th epoch.
     """
@@ -35,28 +38,28 @@ class ModelCheckpoint(MonitoringCallback):
     ) -> None:
         super().__init__(monitor, mode, every)
         if Path(filepath).suffix not in SUFFIXES:
-            raise ValueError(f"`filepath` must end in .keras or .h5, not {filepath}.")
+            raise InputError(f"`filepath` must end in .keras or .h5, not {filepath}.")
         if keep is not None and keep < 1:
-            raise ValueError(f"`keep` must be 1 or more, not {keep}.")
+            raise InputError(f"`keep` must be 1 or more, not {keep}.")
         self.filepath = str(filepath)
         self.keep = keep
         self.periodic = periodic
         self.verbose = verbose
         self._folder = Path(filepath).parent
-        earlier = Ledger.read(self._folder)
+        earlier = SnapshotIndex.read(self._folder)
         comparable = earlier and (earlier.monitor, earlier.mode) == (self.monitor, self.mode)
-        self._ledger = earlier if earlier and comparable else Ledger(monitor=self.monitor, mode=self.mode)
-        self._inherited = set() if resume else set(self._ledger.files)
+        self._index = earlier if earlier and comparable else SnapshotIndex(monitor=self.monitor, mode=self.mode)
+        self._inherited = set() if resume else set(self._index.files)
         if self.best is not None and not resume:
             console.warn(f"{self.best_path} has {self.monitor} {self.best:.4f}. Only a better model will be saved.")
 
     @property
     def best(self) -> float | None:
-        return self._ledger.value
+        return self._index.value
 
     @property
     def best_path(self) -> Path | None:
-        return self._folder / self._ledger.best if self._ledger.best else None
+        return self._folder / self._index.best if self._index.best else None
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         value, logs = self.current(epoch, logs), logs or {}
@@ -64,37 +67,39 @@ class ModelCheckpoint(MonitoringCallback):
         if is_best or (self.periodic and (epoch + 1) % self.periodic == 0):
             name = self._save(epoch, logs, is_best=is_best)
             if is_best:
-                self._ledger.best, self._ledger.value, self._ledger.epoch = name, value, epoch + 1
-                self._ledger.write(self._folder)
+                self._index.best, self._index.value, self._index.epoch = name, value, epoch + 1
+                self._index.write(self._folder)
             if self.verbose:
                 console.say(f"Saved {self._folder / name}")
         self._prune()
 
     def _save(self, epoch: int, logs: dict[str, Any], *, is_best: bool) -> str:
         name = wanted = Path(self.filepath).name.format_map(logs | {"epoch": epoch + 1})
-        if not is_best and name == self._ledger.best:
+        if not is_best and name == self._index.best:
             return name
         number = 1
-        while (self._folder / name).exists() and name not in self._ledger.files:  # of unknown worth, so it stays
+        while (self._folder / name).exists() and name not in self._index.files:  # of unknown worth, so it stays
             number += 1
             name = f"{Path(wanted).stem}_{number}{Path(wanted).suffix}"
-        self._ledger.files = [*(each for each in self._ledger.files if each != name), name]
-        self._ledger.write(self._folder)
+        self._index.files = [*(each for each in self._index.files if each != name), name]
+        self._index.write(self._folder)
         if hasattr(self.model, "card"):
-            mean_ap, threshold = (_defined(logs.get(key)) for key in ("mAP", "threshold"))
-            self.model.card = replace(self.model.card, epoch=epoch + 1, mean_ap=mean_ap, suggested_threshold=threshold)
+            self.model.card = scored_card(self.model.card, epoch, logs)
         save_snapshot(self.model, self._folder / name)
         return name
 
     def _prune(self) -> None:
-        others = [name for name in self._ledger.files if name != self._ledger.best and name not in self._inherited]
-        excess = len(others) + (self._ledger.best is not None) - (self.keep or math.inf)
+        others = [name for name in self._index.files if name != self._index.best and name not in self._inherited]
+        excess = len(others) + (self._index.best is not None) - (self.keep or math.inf)
         for name in others[: int(max(0, excess))]:
             with explained_write_errors(self._folder / name):
                 (self._folder / name).unlink(missing_ok=True)
-            self._ledger.files.remove(name)
-            self._ledger.write(self._folder)
+            self._index.files.remove(name)
+            self._index.write(self._folder)
 
 
-def _defined(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+def scored_card(card: Card, epoch: int, logs: dict[str, Any]) -> Card:
+    """Return the card with this epoch's number, mAP and threshold."""
+    values = (float(math.nan if logs.get(key) is None else logs[key]) for key in ("mAP", "threshold"))
+    mean_ap, threshold = (value if math.isfinite(value) else None for value in values)
+    return replace(card, epoch=epoch + 1, mean_ap=mean_ap, suggested_threshold=threshold)

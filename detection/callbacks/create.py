@@ -10,15 +10,11 @@ import keras
 from detection.callbacks.checkpoint import ModelCheckpoint
 from detection.callbacks.early_stopping import EarlyStopping
 from detection.callbacks.redirect import RedirectModel
-from detection.config import FORMATS
-from detection.errors import InputError
+from detection.config.parsing import checked
+from detection.data.formats.table import format_named
+from eval.callback import Gather
 from eval.coco import CocoEval
 from eval.pascal import Evaluate
-from eval.scoring import default_protocol
-
-
-def snapshot_pattern(dataset_type: str, backbone: str, fpn: str, n_stage: int | None, snapshot_format: str) -> str:
-    return f"{dataset_type}_{backbone}_{fpn}_{n_stage}_{{epoch:02d}}.{snapshot_format}"
 
 
 def create_callbacks(
@@ -43,30 +39,48 @@ def create_callbacks(
     keep: int | None = None,
     snapshot_format: str = "keras",
     verbose: int = 1,
+    periodic: int | None = None,
+    iou_threshold: float = 0.5,
+    engine: str = "hotcoco",
+    gather: Gather | None = None,
+    store_stopping: bool = True,
 ) -> list[keras.callbacks.Callback]:
-    """Evaluation of the prediction model, then a checkpoint and early stopping on the training model.
+    """Return the evaluation of the prediction model, then a checkpoint and early stopping on the training model.
 
-    `monitor=None` means mAP where there is evaluation, else the loss. With `resume`, the best score, the patience and
-    the best weights come back from `snapshot_path`.
+    Args:
+        training_model: The model that is saved, and whose best weights are restored.
+        prediction_model: The model that is scored on `validation_generator`, if `evaluation` is set.
+        snapshot_path: The folder for snapshots, if `snapshots` is set. They are named after `dataset_type`,
+            `backbone`, `fpn`, `n_stage` and the epoch, and end in `snapshot_format`.
+        monitor: The logged key that both watch, with `mode` "min" or "max". None means mAP, or else the loss.
+        patience: The evaluations without a gain above `min_delta` after which training stops.
+        protocol: What mAP means, by default the format's own. `iou_threshold` is for VOC, and `engine` for COCO.
+        resume: Take the best score, the patience and the best weights from `snapshot_path`.
+        every: Evaluate every N-th epoch, and the last.
+        keep: The most snapshots that are kept. `periodic` also saves one every N epochs.
+        verbose: 0 is silent.
+        gather: Joins the results of several workers, each of whose generators yields a share of the images.
+        store_stopping: Keep early stopping's state in `snapshot_path`. Turn it off to store `state_dict()` yourself.
     """
-    if dataset_type not in (*FORMATS, "pascal"):
-        raise InputError(f"`dataset_type` is one of {', '.join(FORMATS)}, not {dataset_type!r}.")
+    format_protocol = format_named("voc" if dataset_type == "pascal" else dataset_type, stored=True).protocol
     callbacks: list[keras.callbacks.Callback] = []
+    shared: dict[str, Any] = {"every": every, "verbose": verbose}
     if evaluation and validation_generator is not None:
-        protocol = protocol or default_protocol(dataset_type)
-        kind = CocoEval if protocol == "coco" else partial(Evaluate, protocol=protocol)
-        callbacks.append(kind(validation_generator, prediction_model, every=every, verbose=verbose))
+        protocol = checked("protocol", protocol) or format_protocol
+        voc = partial(Evaluate, protocol=protocol, iou_threshold=iou_threshold)
+        kind = partial(CocoEval, engine=engine) if protocol == "coco" else voc
+        callbacks.append(kind(validation_generator, prediction_model, gather=gather, **shared))
         if hasattr(training_model, "card"):
-            training_model.card = replace(training_model.card, protocol=protocol)
+            stored = training_model.card.config | {"iou_threshold": iou_threshold}
+            training_model.card = replace(training_model.card, protocol=protocol, config=stored)
     else:
         monitor = monitor or "loss"
 
-    shared: dict[str, Any] = {"mode": mode, "every": every, "verbose": verbose}
-    stopping = EarlyStopping(monitor, patience=patience, min_delta=min_delta, **shared)
     if snapshots:
-        path = Path(snapshot_path, snapshot_pattern(dataset_type, backbone, fpn, n_stage, snapshot_format))
-        checkpoint = ModelCheckpoint(path, monitor, keep=keep, resume=resume, **shared)
+        path = Path(snapshot_path, f"{dataset_type}_{backbone}_{fpn}_{n_stage}_{{epoch:02d}}.{snapshot_format}")
+        checkpoint = ModelCheckpoint(path, monitor, mode=mode, keep=keep, periodic=periodic, resume=resume, **shared)
         callbacks.append(RedirectModel(checkpoint, training_model))
-    if snapshots or resume:
-        stopping._keep_state_in(Path(snapshot_path, "early_stopping.npz"), resume=resume)
+    stopping = EarlyStopping(monitor, mode=mode, patience=patience, min_delta=min_delta, **shared)
+    if store_stopping and (snapshots or resume):
+        stopping.keep_state_in(Path(snapshot_path, "early_stopping.npz"), resume=resume)
     return [*callbacks, RedirectModel(stopping, training_model)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from detection import console
 from detection.callbacks.monitoring import MonitoringCallback
-from detection.errors import InputError
+from detection.errors import InputError, explained_failure
 from detection.storage import read_tree, write_tree
 
 _STATE = ("best", "best_epoch", "reference", "wait", "stopped_epoch", "last_epoch", "best_weights")
@@ -17,6 +17,8 @@ class EarlyStopping(MonitoringCallback):
     An mAP that is still 0 uses up no patience. A new `fit` starts afresh, unless `load_state_dict` was called or the
     callback was unpickled before it.
     """
+
+    in_warm_up = False  # while it is set, no patience is used
 
     def __init__(
         self,
@@ -31,7 +33,7 @@ class EarlyStopping(MonitoringCallback):
     ) -> None:
         super().__init__(monitor, mode, every)
         if patience < 0:
-            raise ValueError(f"`patience` must be 0 or more, not {patience}.")
+            raise InputError(f"`patience` must be 0 or more, not {patience}.")
         self.patience = patience
         self.min_delta = abs(min_delta)
         self.restore_best_weights = restore_best_weights
@@ -66,17 +68,15 @@ class EarlyStopping(MonitoringCallback):
             setattr(self, name, state[name])
         self._continuing = True
 
-    def _keep_state_in(self, path: Path, *, resume: bool) -> None:
+    def keep_state_in(self, path: Path, *, resume: bool) -> None:
         self._state_file = path
         if resume and path.exists():
-            try:
-                state = read_tree(path)
-            except Exception as error:  # a damaged archive can fail in zipfile, NumPy or JSON
-                raise InputError(f"{path} is damaged ({error}). Remove it to go on with full patience.") from error
-            self.load_state_dict(state)
+            with explained_failure(f"{path} is damaged (REASON). Remove it to go on with full patience."):
+                self.load_state_dict(read_tree(path))
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_model": None, "_continuing": True}
+        state = {name: None if value is self.model else value for name, value in vars(self).items()}
+        return state | {"_continuing": True}
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         if not self._continuing:
@@ -103,7 +103,7 @@ class EarlyStopping(MonitoringCallback):
             write_tree(self._state_file, self.state_dict())
 
     def _uses_patience(self, value: float) -> bool:
-        return not (self.monitor in ("mAP", "AP50") and value == 0 and not self.best)
+        return not (self.in_warm_up or (self.monitor in ("mAP", "AP50") and value == 0 and not self.best))
 
     def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         if self.restore_best_weights and self.best_weights is not None:

@@ -1,16 +1,19 @@
 """What the checkpoint and early stopping share, so that they always agree on the best epoch."""
 
 import math
+import re
 from typing import Any
 
 import keras
 
-from detection.errors import InputError, suggest
+from detection.errors import InputError, unlogged_key
 from eval.callback import is_evaluated_epoch
 
 
 def default_mode(monitor: str) -> str:
-    return "min" if any(word in monitor.lower() for word in ("loss", "error")) else "max"
+    """Return "min" for a loss or an error. A class's AP is maximised, whatever the class is called."""
+    words = re.sub("([a-z])([A-Z])", r"\1 \2", monitor).lower()
+    return "min" if re.match(r"(?!ap/).*(loss(es)?|errors?)(?![a-z])", words) else "max"
 
 
 class MonitoringCallback(keras.callbacks.Callback):
@@ -19,7 +22,9 @@ class MonitoringCallback(keras.callbacks.Callback):
     def __init__(self, monitor: str | None, mode: str | None, every: int) -> None:
         super().__init__()
         if mode not in (None, "auto", "min", "max"):
-            raise ValueError(f"`mode` is 'min' or 'max', not {mode!r}.")
+            raise InputError(f"`mode` is 'min' or 'max', not {mode!r}.")
+        if every < 1:
+            raise InputError(f"`every` must be 1 or more, not {every}.")
         self.monitor = monitor or "mAP"
         self.mode = mode if mode in ("min", "max") else default_mode(self.monitor)
         self.every = every
@@ -31,10 +36,7 @@ class MonitoringCallback(keras.callbacks.Callback):
         if not is_evaluated_epoch(self, epoch, self.every):
             return None
         if self._unchecked and self.monitor not in logs:
-            raise InputError(
-                f"The monitored key {self.monitor!r} is not logged.{suggest(self.monitor, logs)} "
-                f"Choose one of: {', '.join(logs)}."
-            )
+            raise unlogged_key(self.monitor, logs)
         self._unchecked = False
         return None if logs.get(self.monitor) is None else float(logs[self.monitor])
 

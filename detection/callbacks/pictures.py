@@ -7,10 +7,10 @@ from typing import Any
 
 import keras
 
-from detection.data.batches import EvaluationBatches, TrainingBatches
-from detection.data.images import read_image
+from detection.data.batches.evaluation import EvaluationBatches
+from detection.data.batches.training import TrainingBatches
 from detection.report.drawing import draw_comparison, draw_truth, grid, save_picture
-from eval.analysis import FALLBACK_THRESHOLD
+from eval.analysis.figures import FALLBACK_THRESHOLD
 from eval.callback import EvaluationCallback, is_evaluated_epoch
 from eval.types import Truth
 
@@ -56,6 +56,5 @@ class ValidationPictures(keras.callbacks.Callback):
         records, pictures = self._batches.records, []
         for record in records[:: max(1, len(records) // _VALIDATION_IMAGES)][:_VALIDATION_IMAGES]:
             result = self._evaluation.results[self._batches.keys[record]]
-            image = read_image(record.path or record.name)
-            pictures.append(draw_comparison(image, result, self._batches.class_names, threshold, _SIDE))
+            pictures.append(draw_comparison(record.load_image(), result, self._batches.class_names, threshold, _SIDE))
         save_picture(self._folder / f"validation_{epoch + 1:02d}.jpg", grid(pictures, columns=3))

@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from detection.data.background import map_ahead
-from detection.data.batches import TrainingBatches
+from detection.backend.functions import compiled
+from detection.data.batches.training import TrainingBatches
 from detection.model.losses import detection_losses
+from detection.parallel import map_ahead
 from eval.callback import is_evaluated_epoch
 
 
@@ -20,7 +20,7 @@ class ValidationLoss(keras.callbacks.Callback):
         self._batches = batches
         self._every = every
         self._workers = workers
-        self._loss = tf.function(self._batch_loss, autograph=False)
+        self._loss = compiled(self._batch_loss)
 
     def _batch_loss(self, images: Any, targets: dict[str, Any]) -> Any:
         return sum(detection_losses(self.model(images, training=False), targets).values())

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 import threading
@@ -83,7 +84,7 @@ def _dispatch(arguments: list[str]) -> int:
 def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
-        hint = suggest(unknown[0].partition("=")[0], parser._option_string_actions)
+        hint = suggest(unknown[0].partition("=")[0], re.findall(r"--[\w-]+", parser.format_help()))
         raise InputError(f"There is no option or argument {unknown[0]!r}.{hint or f' See `{parser.prog} --help`.'}")
     return options
 

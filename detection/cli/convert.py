@@ -4,15 +4,17 @@ import argparse
 from pathlib import Path
 
 from detection import console
-from detection.cli.shared import Reply, add_dataset
-from detection.data.convert import TARGETS, splits_to_write, what_is_lost, write_dataset
-from detection.data.loading import describe, load_whole, refuse_inside, without_bad_files
+from detection.cli.shared import Reply, add_dataset, arguments_of
+from detection.config.parsing import make_options
+from detection.data.formats.convert import splits_to_write, what_is_lost, write_dataset
+from detection.data.formats.table import WRITERS
+from detection.data.splits.loading import describe, load_whole, refuse_inside, without_bad_files
 from detection.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset(parser)
-    parser.add_argument("--to", required=True, choices=TARGETS, help="the format to write")
+    parser.add_argument("--to", required=True, choices=WRITERS, help="the format to write")
     parser.add_argument("--output", required=True, metavar="DIR", help="a new or empty folder")
 
 
@@ -20,7 +22,7 @@ def run(options: argparse.Namespace) -> Reply:
     output = Path(options.output).expanduser().resolve()
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"--output {options.output} holds files already. Choose a new or empty folder.")
-    dataset = load_whole({name: getattr(options, name) for name in ("format", "data", "images", "classes")})
+    dataset = load_whole(make_options(arguments_of(options, "to", "output")))
     refuse_inside(output, options.data, "--output")
     console.say(describe(dataset))
     splits = without_bad_files(dataset, splits_to_write(dataset), dataset.problems, skip=bool(options.skip_bad_files))

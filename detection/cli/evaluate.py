@@ -4,14 +4,12 @@ import argparse
 from pathlib import Path
 
 from detection import console
-from detection.cli.scoring import add_report, add_scoring, reply, report_path, rule_options, selection_options
-from detection.cli.shared import Reply, add_model, add_running, given
-from detection.data.detections import write_detections
-from detection.data.discovery import every_record
-from detection.data.selection import select
-from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, choose_tile, rules_for, run_model
-from detection.deploy.runtimes import open_runtime
+from detection.api.scoring import Scoring
+from detection.cli.scoring import add_report, add_scoring, reply
+from detection.cli.shared import Reply, add_model, add_running, arguments_of, given
+from detection.data.formats.detections import write_detections
 from detection.errors import InputError
+from detection.inference.runtimes import open_runtime
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,18 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Reply:
-    report_path(options)
     runtime = open_runtime(options.model, max_detections=given(options, "max_detections"))
-    tile, batch_size = choose_tile(options.tile, runtime.card), given(options, "batch_size", DEFAULT_BATCH_SIZE)
-    dataset, _, records = selection = select(
-        options.format, options.data, card=runtime.card, **selection_options(options)
-    )
-    rules = rules_for(runtime.card, records, tiled=bool(tile), **rule_options(options))
+    scoring = Scoring([runtime], **arguments_of(options, "model", "save_detections"))
     saved = options.save_detections and Path(options.save_detections).absolute()
-    if saved and saved.as_posix() in {record.source for record in every_record(dataset)}:
+    if saved and saved.as_posix() in {record.source for record in scoring.dataset.every_record()}:
         raise InputError(f"--save-detections {saved} holds the dataset's labels. Choose another name.")
-    results = run_model(runtime, records, dataset.class_names, tile=tile, batch_size=batch_size)
+    results = scoring.results_of(runtime)
     if saved:
-        write_detections(saved, results, dataset, records)
+        write_detections(saved, results, scoring.dataset, scoring.records)
         console.say(f"Wrote {options.save_detections}")
-    return reply(options, str(runtime.path), selection, results, rules)
+    return reply(scoring, results, as_json=options.json)

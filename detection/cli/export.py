@@ -3,15 +3,16 @@
 import argparse
 
 from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
-from detection.cli.shared import Reply, add_model
-from detection.deploy.export import FORMATS, QUANTIZATIONS, export
-from detection.deploy.runtimes import open_runtime
+from detection.cli.shared import Reply, add_model, arguments_of
+from detection.export.run import export
+from detection.export.table import EXPORTERS, QUANTIZATIONS
+from detection.inference.runtimes import open_runtime
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add = parser.add_argument
-    add("--format", choices=FORMATS, help="default: by the suffix of --output, else keras")
+    add("--format", choices=EXPORTERS, help="default: by the suffix of --output, else keras")
     add("--output", metavar="PATH", help="default: detector, with the format's suffix")
     add("--no-nms", dest="nms", action="store_false", help="give every point's box and scores")
     add(
@@ -26,8 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Reply:
-    chosen = {name: value for name, value in vars(options).items() if name not in ("model", "json")}
-    summary = export(open_runtime(options.model), **chosen)
+    summary = export(open_runtime(options.model), **arguments_of(options, "model"))
     lines = [
         f"Wrote {summary['output']} ({summary['bytes'] / 1e6:.1f} MB) and {summary['metadata']}",
         f"In its own runtime it matches the snapshot on {summary['verified_images']} test images.",

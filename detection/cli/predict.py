@@ -6,13 +6,13 @@ from pathlib import Path
 
 from detection import console
 from detection.cli.shared import Reply, add_model, add_option, add_running, given
-from detection.data.convert import TARGETS
-from detection.deploy.evaluation import DEFAULT_BATCH_SIZE, choose_threshold, choose_tile
-from detection.deploy.outputs import RESULTS_FILE, Outputs, refuse_earlier_labels
-from detection.deploy.prediction import predict_frames
-from detection.deploy.runtimes import open_runtime
-from detection.deploy.sources import expand, is_video, read_frames
+from detection.data.formats.table import WRITERS
 from detection.errors import InputError, Terminated
+from detection.inference.evaluation import DEFAULT_BATCH_SIZE, choose_threshold, choose_tile
+from detection.inference.outputs import RESULTS_FILE, Outputs, refuse_earlier_labels
+from detection.inference.prediction import predict_frames
+from detection.inference.runtimes import open_runtime
+from detection.inference.sources import expand, is_video, read_frames
 
 _DEFAULT_FOLDER = Path("predictions")
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", nargs="+", metavar="SOURCE", help="images, folders, globs, video files, or a camera's number")
     add("--output", metavar="DIR", help=f"default: a new folder in {_DEFAULT_FOLDER}/")
     add("--score-threshold", type=float, metavar="X", help="default: the one that the model suggests")
-    add("--save-as", choices=TARGETS, help="also write the detections as labels, in DIR/labels")
+    add("--save-as", choices=WRITERS, help="also write the detections as labels, in DIR/labels")
     add("--no-pictures", dest="pictures", action="store_false", help="write no annotated pictures or video")
     add_option(parser, "max_detections", "in an image or tile (default: the model's)")
     add_running(parser)

@@ -1,18 +1,11 @@
 """`boxwright score`"""
 
 import argparse
+from pathlib import Path
 
-from detection.cli.scoring import (
-    add_report,
-    add_scoring,
-    reply,
-    report_path,
-    rules_without_a_model,
-    selection_options,
-)
-from detection.cli.shared import Reply
-from detection.data.detections import read_detections
-from detection.data.selection import select
+from detection.api.scoring import Scoring
+from detection.cli.scoring import add_report, add_scoring, reply
+from detection.cli.shared import Reply, arguments_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Reply:
-    report_path(options)
-    rules = rules_without_a_model(options)
-    selection = select(
-        options.format, options.data, need_images=False, open_images=bool(options.report), **selection_options(options)
-    )
-    results = read_detections(options.detections, selection.dataset, selection.records)
-    return reply(options, options.detections, selection, results, rules)
+    scoring = Scoring([path := Path(options.detections)], **arguments_of(options, "detections"))
+    return reply(scoring, scoring.results_of(path), as_json=options.json)

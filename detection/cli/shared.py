@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detection.config import FORMATS
-from detection.options import OPTIONS, checked, flag
+from detection.config.parsing import OPTIONS, checked, flag
+from detection.data.formats.table import FORMATS
 
 
 class Reply(NamedTuple):
@@ -24,7 +24,7 @@ class Reply(NamedTuple):
 
 
 def add_option(parser: Any, name: str, help: str | None = None) -> None:
-    """A flag for one of `Config`'s options. Its value is None unless it was given."""
+    """A flag for one of the `Options`. Its value is None unless it was given."""
     option = OPTIONS[name]
     rules = option.metadata
     shown = option.default is not None and option.default is not False and help is None
@@ -43,6 +43,11 @@ def add_option(parser: Any, name: str, help: str | None = None) -> None:
 def given(options: argparse.Namespace, name: str, default: Any = None) -> Any:
     value = getattr(options, name)
     return default if value is None else checked(name, value)
+
+
+def arguments_of(options: argparse.Namespace, *without: str) -> dict[str, Any]:
+    """Return the parsed arguments as keywords for the function that the command calls."""
+    return {name: value for name, value in vars(options).items() if name not in ("json", *without)}
 
 
 def add_dataset(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,8 @@ import time
 from collections import defaultdict
 
 from detection.cli.shared import Reply, add_option
-from detection.config import FORMATS
-from detection.options import OPTIONS, gather
+from detection.config.parsing import OPTIONS, gather
+from detection.data.formats.table import FORMATS
 from detection.training.outcome import Run
 
 
@@ -27,10 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Reply:
     started = time.monotonic()
-    from detection.training.api import run_training
+    from detection.training.plan import UserParts
+    from detection.training.run import run_training
 
     chosen = gather({name: getattr(options, name) for name in OPTIONS}, options.config)
-    outcome = run_training(chosen, (), started, owns_process=True)
+    outcome = run_training(chosen, UserParts(), started, owns_process=True)
     return Reply(outcome.to_dict(), _summary(outcome))
 
 
@@ -44,7 +45,7 @@ def _summary(outcome: Run) -> str:
     if outcome.folder and (outcome.folder / "report.html").exists():
         lines.append(f"Report:   {outcome.folder / 'report.html'}")
     if outcome.best_snapshot:
-        from detection.data.sample import sample_dataset
+        from detection.data.formats.sample import sample_dataset
         from detection.snapshot import read_card
 
         chosen = read_card(outcome.best_snapshot).config

@@ -1,16 +1,21 @@
 """The one dataset type. Every reader yields these records, and nothing after it knows the format."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detection.boxes import Size
+from detection.data.images import ImageFacts, read_image
 from detection.data.problems import Problem
-from detection.data.split_names import usual_split_name
+from detection.data.splits.names import usual_split_name
 from detection.errors import InputError, suggest
 from eval.types import ImageId, Truth
+
+if TYPE_CHECKING:
+    from detection.data.formats.reading import Format
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -18,15 +23,21 @@ class Record:
     """One image and its labels. Loading fills it in step by step; afterwards it does not change."""
 
     name: str  # unique in the dataset: the image's path below the dataset's folder
-    path: str | None  # None where the image was not found or not looked for
+    path: str | None  # None where the image is no file, was not found, or was not looked for
     source: str  # the annotation file
     truth: Truth  # as written, for scoring
     places: np.ndarray  # [boxes] the line, object or annotation number of each box in `source`
     size: Size | None = None  # as stated, until the image is inspected; then the upright image's
     id: ImageId = ""  # what a detections file calls this image
     repaired: Truth | None = None  # only where repairs changed something
-    digest: str = ""  # of the image file's bytes
+    digest: str = ""  # of the image file's bytes, or else of its pixels
     group: str = ""  # shared by near-duplicates
+    loader: Callable[[], np.ndarray] | None = None  # for an image that is no file
+    facts: ImageFacts | None = None  # likewise
+
+    def load_image(self) -> np.ndarray:
+        """Return the upright image as uint8 RGB."""
+        return self.loader() if self.loader else read_image(self.path or self.name)
 
     @property
     def targets(self) -> Truth:
@@ -39,25 +50,56 @@ class Record:
         return file_name.rpartition(".")[0] or file_name
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False)
 class Dataset:
     """Labelled images in named splits. Only `class_names` and `len(dataset.split(name))` are public."""
 
-    format: str
-    root: Path
+    format: "Format"
+    root: Path | None  # None for rows that were given in Python
     class_names: tuple[str, ...]
     splits: dict[str, list[Record]]
     records: list[Record]  # each image once, in a split or not
     problems: list[Problem] = field(default_factory=list)
-    # COCO only. Each annotation file may number the classes its own way.
+    # Where a format numbers its classes, each annotation file may do so its own way.
     category_ids: dict[str, Mapping[str, int | str]] = field(default_factory=dict)
     held_out: bool = False  # whether "val" was taken from the training images
     skipped: list[str] = field(default_factory=list)  # the files that --skip-bad-files left out
+    refusals: dict[str, str] = field(default_factory=dict)  # why a split that training does not use is unusable
+    # What loads it again: the options, and for rows the dataset as it was read.
+    options: dict[str, Any] = field(default_factory=dict)
+    rows: "Dataset | None" = None
+
+    def __str__(self) -> str:
+        return str(self.root or "the dataset")
 
     def split(self, name: str) -> list[Record]:
-        """The records of a split, of several joined by "+", or of "all"."""
-        parts = [name] if name in self.splits else name.split("+")
-        return unique(record for part in self.split_names(parts) for record in self.splits.get(part, self.records))
+        """Return the records of a split, of several joined by "+", or of "all"."""
+        names = self.split_names([name] if name in self.splits else str(name).split("+"))
+        if refusal := next(filter(None, map(self.refusals.get, names)), None):
+            raise InputError(refusal)
+        return unique(record for part in names for record in self.splits.get(part, self.records))
+
+    def every_record(self) -> list[Record]:
+        """Unlike `records`, this has both records of an image that two annotation files label."""
+        return list(dict.fromkeys(record for part in (self.records, *self.splits.values()) for record in part))
+
+    def copy(self) -> "Dataset":
+        """Return one that can be checked and relabelled without changing this."""
+        copies = {record: replace(record) for record in self.every_record()}
+        splits = {name: [copies[record] for record in members] for name, members in self.splits.items()}
+        records, ids = [copies[record] for record in self.records], dict(self.category_ids)
+        return replace(self, splits=splits, records=records, problems=list(self.problems), category_ids=ids)
+
+    def relabel(self, class_names: Iterable[str], new_labels: Iterable[int]) -> None:
+        """Give class `n` the label `new_labels[n]`; -1 removes its boxes."""
+        table, self.class_names = np.array(new_labels, np.int32), tuple(class_names)
+
+        def relabelled(truth: Truth) -> Truth:
+            return replace(truth, labels=table[truth.labels])[table[truth.labels] >= 0]
+
+        for record in () if np.array_equal(table, np.arange(len(table))) else self.every_record():
+            record.places = record.places[table[record.truth.labels] >= 0]
+            record.truth, record.repaired = relabelled(record.truth), record.repaired and relabelled(record.repaired)
 
     def split_names(self, wanted: Iterable[str]) -> list[str]:
         """The dataset's own names for these: "valid" and "val2017" mean "val"."""
@@ -66,14 +108,12 @@ class Dataset:
             own = name if name in self.splits or name == "all" else usual_split_name(name, whole=True)
             if own is None or (own != "all" and own not in self.splits):
                 known = [*self.splits, "all"]
-                raise InputError(
-                    f"{self.root} has no split {name!r}. It has: {', '.join(known)}.{suggest(name, known)}"
-                )
+                raise InputError(f"{self} has no split {name!r}. It has: {', '.join(known)}.{suggest(name, known)}")
             names.append(own)
         return names
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(self.root.as_posix().rstrip("/") + "/")
+        return path.removeprefix(self.root.as_posix().rstrip("/") + "/") if self.root else path
 
 
 def unique(records: Iterable[Record]) -> list[Record]:
@@ -90,3 +130,9 @@ def box_count(records: Iterable[Record]) -> int:
 def class_counts(records: Iterable[Record], class_count: int) -> np.ndarray:
     labels = [record.truth.labels for record in records]
     return np.bincount(np.concatenate([np.zeros(0, np.int32), *labels]), minlength=class_count)
+
+
+def result_keys(records: Sequence[Record]) -> dict[Record, int | str]:
+    """Return the images' own ids, unless they come from several COCO files that each count from 1."""
+    ids_are_unique = len({record.id for record in records}) == len(records)
+    return {record: record.id if ids_are_unique else record.name for record in records}

@@ -1,5 +1,6 @@
 """The one image decoder: any common file becomes upright 8-bit RGB."""
 
+import hashlib
 import io
 import warnings
 from pathlib import Path
@@ -10,11 +11,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from detection.boxes import Size, size_of
+from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.problems import BadFileError
-from detection.data.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.errors import InputError
 
 MAX_PIXELS = 500_000_000
+THUMBNAIL_SIDE = 24
 # Named, so that a file in disguise never reaches a decoder such as EPS, which starts another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _JPEG_END = b"\xff\xd9"
@@ -29,6 +31,29 @@ class Decoded(NamedTuple):
     pixels: np.ndarray  # [height, width, 3] uint8
     size: Size  # of the full upright image, even where `pixels` is reduced
     orientation: int  # the EXIF value, 1 to 8, that was applied
+
+
+class ImageFacts(NamedTuple):
+    width: int
+    height: int
+    orientation: int
+    digest: str
+    thumbnail: bytes  # grey, THUMBNAIL_SIDE squared
+
+    @classmethod
+    def of(cls, image: Decoded, content: bytes) -> "ImageFacts":
+        small = cv2.resize(image.pixels, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
+        digest = hashlib.sha256(content).hexdigest()[:16]
+        return cls(*image.size, image.orientation, digest, cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).tobytes())
+
+
+def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
+    """Return a Pillow image or a uint8 array, which may be grey or have alpha, as [height, width, 3]."""
+    if isinstance(image, Image.Image):
+        return to_rgb(image.copy())
+    if image.dtype != np.uint8 or image.ndim < 2 or not image.size or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"An image must be uint8 [height, width, 3], not {image.dtype} {list(image.shape)}.")
+    return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(image)[..., :3], (*image.shape[:2], 3)))
 
 
 def read_image(path: str | Path) -> np.ndarray:

@@ -1,3 +1,7 @@
 """The network, its loss and its post-processing. Importing this package registers their names with Keras."""
 
+from backbones.layers import FusedBatchNormalization
+from detection.backend import fused
 from detection.model import layers, optimizer, prediction_model, training_model  # noqa: F401
+
+FusedBatchNormalization.fused_op = fused.batch_norm

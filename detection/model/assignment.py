@@ -1,4 +1,4 @@
-"""Task-aligned assignment: which points learn which box.
+"""Task-aligned assignment (TOOD, Feng et al. 2021): which points learn which box.
 
 Only a small window of points around each box's centre is considered, so cost grows with boxes times window, not boxes
 times points, and an image may hold thousands of boxes.

@@ -6,6 +6,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from detection.backend.private import all_layers
+
 register = keras.saving.register_keras_serializable
 
 # The bins of a side's distance from its point, as log(1 + distance in strides). They are finest where boxes are small,
@@ -16,6 +18,36 @@ LOG_DISTANCES = np.linspace(np.log(0.6), np.log(33), 12, dtype=np.float32)
 def spatial_shape(x: Any) -> tuple[Any, Any]:
     """Height and width: plain numbers where the graph knows them."""
     return ops.shape(x)[1], ops.shape(x)[2]
+
+
+@register("boxwright", "NestedBackbone")
+class NestedBackbone(layers.Layer):
+    """A user's model as one layer, so that its names cannot clash with the neck's or the head's.
+
+    `frozen` has a flag for each layer inside, which a subclassed model's own config would forget.
+    """
+
+    def __init__(self, model: Any, frozen: list[bool], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.model = model if isinstance(model, keras.Model) else keras.saving.deserialize_keras_object(model)
+        self._frozen = tuple(frozen)
+
+    def build(self, shape: tuple) -> None:
+        if not self.model.built:
+            self.model.build_from_config({"input_shape": shape})
+        for layer, is_frozen in zip(all_layers(self.model), self._frozen, strict=True):
+            layer.trainable = not is_frozen
+            if isinstance(layer, layers.BatchNormalization):
+                layer.momentum = min(layer.momentum, 0.9)  # so that the statistics keep up with a short run
+            elif isinstance(layer, layers.Normalization):
+                layer.finalize_state()  # a subclassed model is built in a graph, where its tensors would stay
+
+    def call(self, images: Any) -> list[Any]:
+        return keras.tree.flatten(self.model(images))
+
+    def get_config(self) -> dict[str, Any]:
+        frozen = [not layer.trainable for layer in all_layers(self.model)]
+        return super().get_config() | {"model": keras.saving.serialize_keras_object(self.model), "frozen": frozen}
 
 
 @register("boxwright", "UpsampleLike")
@@ -53,9 +85,30 @@ def _fit(x: Any, height: Any, width: Any) -> Any:
     return ops.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))[:, :height, :width]
 
 
+@register("boxwright", "PixelShuffle")
+class PixelShuffle(layers.Layer):
+    """Enlarges a map `factor` times by spreading its channels over the new cells (Shi et al. 2016)."""
+
+    def __init__(self, factor: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.factor = factor
+
+    def call(self, x: Any) -> Any:
+        (height, width), factor = spatial_shape(x), self.factor
+        # In four dimensions, which every runtime can transpose.
+        rows = ops.transpose(ops.reshape(x, (-1, width, factor, x.shape[-1] // factor)), (0, 2, 1, 3))
+        return ops.reshape(rows, (-1, height * factor, width * factor, x.shape[-1] // factor**2))
+
+    def compute_output_shape(self, shape: tuple) -> tuple:
+        return shape[0], *(side and side * self.factor for side in shape[1:3]), shape[3] // self.factor**2
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"factor": self.factor}
+
+
 @register("boxwright", "WeightedSum")
 class WeightedSum(layers.Layer):
-    """BiFPN's fusion: a mean with learnt, positive shares."""
+    """BiFPN's fast normalized fusion: a mean with learnt, positive shares."""
 
     def build(self, shapes: list[tuple]) -> None:
         self.shares = self.add_weight(shape=(len(shapes),), initializer="ones", name="shares")
@@ -74,13 +127,14 @@ class Points(layers.Layer):
     """Maps [batch, height, width, channels] of all levels as one list [batch, points, channels], row by row."""
 
     def call(self, maps: list[Any]) -> Any:
-        return ops.concatenate([_as_points(x) for x in maps], axis=1)
+        return ops.concatenate([as_points(x) for x in maps], axis=1)
 
     def compute_output_shape(self, shapes: list[tuple]) -> tuple:
         return shapes[0][0], None, shapes[0][-1]
 
 
-def _as_points(x: Any) -> Any:
+def as_points(x: Any) -> Any:
+    """Flatten a map [batch, height, width, channels] to [batch, points, channels]."""
     height, width = spatial_shape(x)
     return ops.reshape(x, (-1, height * width, x.shape[-1]))
 
@@ -103,7 +157,7 @@ class DecodeBoxes(layers.Layer):
             index = ops.arange(height * width, dtype="int32")
             centres = ops.cast(ops.stack([index % width, index // width] * 2, axis=-1), "float32") + 0.5
             outwards = ops.array([-stride, -stride, stride, stride], "float32")
-            boxes.append(centres * stride + self._distances(_as_points(x)) * outwards)
+            boxes.append(centres * stride + self._distances(as_points(x)) * outwards)
         return ops.concatenate(boxes, axis=1)
 
     def _distances(self, points: Any) -> Any:

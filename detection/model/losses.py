@@ -1,4 +1,8 @@
-"""Cross-entropy towards each point's quality for the classes; generalised IoU and the sides' bins for the boxes."""
+"""The detection loss.
+
+Classes learn each point's quality by a form of varifocal loss (Zhang et al. 2021). Boxes learn by GIoU (Rezatofighi et
+al. 2019) and by distribution focal loss, DFL (Li et al. 2020), over logarithmic bins.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,10 +10,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from detection.backend.replicas import sum_over_replicas
 from detection.boxes import IGNORE_CELL
 from detection.model.assignment import Level, assign, overlaps
-from detection.model.layers import LOG_DISTANCES
-from detection.model.replicas import sum_over_replicas
+from detection.model.layers import LOG_DISTANCES, as_points
 
 LOSS_PARTS = ("class_loss", "box_loss")
 _OVERLAP_WEIGHT, _SIDES_WEIGHT = 2.0, 0.5
@@ -27,7 +31,7 @@ def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> 
     # A stored network may give its distances directly. It keeps the focal loss too, so that a resumed run's losses
     # stay comparable with its best so far.
     has_bins = f"sides_{strides[0]}" in outputs
-    logits = _as_points(outputs, "logits", levels)
+    logits = _all_points(outputs, "logits", levels)
     slots = ops.reshape(points * logits.shape[-1] + ops.maximum(labels, 0)[..., None], (-1,))
     wanted = ops.reshape(
         ops.relu(ops.segment_max(ops.reshape(quality, (-1,)), slots, ops.size(logits))), ops.shape(logits)
@@ -38,8 +42,8 @@ def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> 
 
     box_losses = _OVERLAP_WEIGHT * (1 - overlaps(_take(outputs["boxes"], points), boxes[:, :, None])[1])
     if has_bins:
-        sides = _take(_as_points(outputs, "sides", levels), points)
-        box_losses += _SIDES_WEIGHT * _sides_loss(sides, _true_distances(boxes, points, levels))
+        sides = _take(_all_points(outputs, "sides", levels), points)
+        box_losses += _SIDES_WEIGHT * _distribution_focal_loss(sides, _true_distances(boxes, points, levels))
     # Divided by the positives of the whole batch, so that neither their number nor the replicas' sets the scale.
     positives = ops.maximum(sum_over_replicas(ops.sum(quality)), 1.0)
     return {
@@ -48,11 +52,9 @@ def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> 
     }
 
 
-def _as_points(outputs: Mapping[str, Any], kind: str, levels: Sequence[Level]) -> Any:
-    """[batch, points, channels] in float32."""
-    maps = [outputs[f"{kind}_{level.stride}"] for level in levels]
-    flat = [ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3])) for x in maps]
-    return ops.cast(ops.concatenate(flat, axis=1), "float32")
+def _all_points(outputs: Mapping[str, Any], kind: str, levels: Sequence[Level]) -> Any:
+    """Join the levels' maps of one kind as [batch, points, channels], in float32."""
+    return ops.cast(ops.concatenate([as_points(outputs[f"{kind}_{each.stride}"]) for each in levels], 1), "float32")
 
 
 def _take(values: Any, points: Any) -> Any:
@@ -76,7 +78,7 @@ def _true_distances(boxes: Any, points: Any, levels: Sequence[Level]) -> Any:
     return (boxes[:, :, None] / own[..., 4:] - own[..., :4]) * np.array([-1, -1, 1, 1], np.float32)
 
 
-def _sides_loss(logits: Any, distances: Any) -> Any:
+def _distribution_focal_loss(logits: Any, distances: Any) -> Any:
     """[batch, M, K] cross-entropy towards the two bins around each distance, shared so that their mean is exact."""
     first, last, count = float(LOG_DISTANCES[0]), float(LOG_DISTANCES[-1]), len(LOG_DISTANCES)
     place = ops.clip(ops.log(ops.maximum(1 + distances, 1e-3)), first, last)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 from keras import KerasTensor, layers
 
-from backbones import STRIDES, build_backbone
 from backbones.layers import batch_norm
+from detection.backend.private import all_layers
 from detection.model.layers import LOG_DISTANCES, DecodeSides, Points
 from detection.model.necks import build_neck
 
@@ -18,16 +19,22 @@ _CLASS_PRIOR = 0.01  # nearly every point is background, and a start at 0.5 woul
 
 
 def build_network(
-    class_count: int, *, backbone: str, weights: str, fpn: str, n_stage: int, min_stride: int, width: int
+    backbone: keras.Model,
+    backbone_strides: Sequence[int],
+    class_count: int,
+    *,
+    fpn: str,
+    n_stage: int,
+    min_stride: int,
+    width: int,
 ) -> keras.Model:
-    """Pixels [batch, height, width, 3] from 0 to 255 in.
+    """Put a neck and an anchor-free head on a functional backbone, whose maps have `backbone_strides`.
 
-    Out: `boxes` [batch, points, 4], `scores` [batch, points, classes], and for the loss the maps `logits_<stride>` and
-    `sides_<stride>` of each level.
+    In: pixels [batch, height, width, 3] from 0 to 255. Out: `boxes` [batch, points, 4], `scores` [batch, points,
+    classes], and for the loss the maps `logits_<stride>` and `sides_<stride>` of each level.
     """
-    base = build_backbone(backbone, weights=weights)
-    pyramid = build_neck(fpn, base.outputs[STRIDES.index(min_stride) :], n_stage, width)
     strides = [min_stride * 2**level for level in range(n_stage)]
+    pyramid = build_neck(fpn, list(zip(backbone_strides, backbone.outputs, strict=True)), strides, width)
     logits, sides = _head(pyramid, class_count, width)
     # Boxes and scores stay float32 under mixed precision: half precision cannot tell pixel 2048 from 2049.
     points = Points(name="head_points", dtype="float32")(logits)
@@ -37,7 +44,7 @@ def build_network(
     }
     for kind, maps in (("logits", logits), ("sides", sides)):
         outputs |= {f"{kind}_{stride}": level for stride, level in zip(strides, maps, strict=True)}
-    return keras.Model(base.inputs[0], outputs, name="network")
+    return keras.Model(backbone.inputs[0], outputs, name="network")
 
 
 def _head(pyramid: Sequence[KerasTensor], class_count: int, width: int) -> list[list[KerasTensor]]:
@@ -58,16 +65,22 @@ def _predictor(channels: int, bias: float, name: str) -> layers.Conv2D:
 
 
 def is_backbone(name: str) -> bool:
-    """By the name of a layer, or the path of a variable."""
+    """Tell the backbone's layers from the neck's and the head's, by a layer's name or a variable's path."""
     return not any(part.startswith(_OWN_PREFIXES) for part in name.split("/"))
 
 
-def freeze_backbone(network: keras.Model, up_to_stride: int) -> None:
-    """Fix the backbone's layers whose maps have at most this stride."""
-    strides = {id(network.inputs[0]): 1}
-    for layer in network.operations[1:]:  # each comes after its inputs
-        if is_backbone(layer.name):
-            inputs = [strides.get(id(x), 1) for x in keras.tree.flatten(layer.input)]
-            strides[id(layer.output)] = stride = max(inputs) * getattr(layer, "strides", (1,))[0]
-            if stride <= up_to_stride and getattr(layer, "weights", None):
-                layer.trainable = False
+def backbone_layers(network: keras.Model) -> list[layers.Layer]:
+    return [layer for layer in network.layers if is_backbone(layer.name)]
+
+
+def layers_up_to(network: keras.Model, last: str) -> list[layers.Layer]:
+    """Return the layer named `last`, and all that feed it."""
+    return keras.Model(network.inputs, network.get_layer(last).output).layers
+
+
+def set_weights(model: keras.Model, weights: Sequence[Any]) -> None:
+    """As `model.set_weights`, which leaves the statistics that a `Normalization` layer uses as they were."""
+    model.set_weights(weights)
+    for layer in all_layers(model):
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()

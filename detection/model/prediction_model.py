@@ -1,24 +1,24 @@
 """The model that is evaluated and exported: uint8 RGB of any size in, detections in the input's pixels out."""
 
-import math
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from detection.boxes import NMS_THRESHOLD, PAD_VALUE, SCORE_FLOOR, Size, candidate_count, fitted_side
+from detection.backend.functions import image_function
+from detection.backend.postprocess import detect
+from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from detection.card import Card, ExportFacts
+from detection.model.carded_model import CardedModel
 
 
 @keras.saving.register_keras_serializable("boxwright", "PredictionModel")
-class PredictionModel(keras.Model):
+class PredictionModel(CardedModel):
     """Shares the network's weights. `card.export`, where present, changes the post-processing."""
 
-    def __init__(self, network: keras.Model, card: Card, **kwargs: Any) -> None:
-        super().__init__(**{"name": "prediction_model", "dtype": "float32", **kwargs})
-        self.network = network
-        self.card = card
+    def __init__(self, network: keras.Model, card: Card) -> None:
+        super().__init__(network, card, name="prediction_model")
+        self._run = image_function(lambda images: self(images))
         self.built = True
 
     @property
@@ -27,93 +27,8 @@ class PredictionModel(keras.Model):
 
     def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
         facts = self.card.export or ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=NMS_THRESHOLD)
-        pixels, fitted, original = _letterbox(images, self.card.image_size)
-        raw = self.network(pixels, training=False)
-        if facts.nms:
-            boxes = tf.minimum(tf.maximum(raw["boxes"], 0.0), np.array(self.card.image_size * 2, np.float32))
-            outputs = _suppress(boxes, raw["scores"], self.card, facts)
-        else:
-            outputs = {"boxes": tf.maximum(raw["boxes"], 0.0), "scores": raw["scores"]}
-        return outputs | {"boxes": tf.minimum(outputs["boxes"] * (original / fitted), original)}
+        return detect(self.network, images, self.card, facts)
 
-    def get_config(self) -> dict[str, Any]:
-        return {"network": keras.saving.serialize_keras_object(self.network), "card": self.card.to_json()}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "PredictionModel":
-        return cls(keras.saving.deserialize_keras_object(config["network"]), Card.from_json(config["card"]))
-
-
-def _letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
-    """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
-    if tuple(images.shape[1:3]) == (canvas.height, canvas.width):
-        return tf.cast(images, tf.float32), np.array(canvas * 2, np.float32), np.array(canvas * 2, np.float32)
-    height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
-    fitted_width = tf.maximum(1, fitted_side(width, canvas.width, height, canvas.height, tf.minimum))
-    fitted_height = tf.maximum(1, fitted_side(height, canvas.height, width, canvas.width, tf.minimum))
-    resized = tf.floor(tf.image.resize(tf.cast(images, tf.float32), [fitted_height, fitted_width]) + 0.5)
-    margins = [[0, 0], [0, canvas.height - fitted_height], [0, canvas.width - fitted_width], [0, 0]]
-    padded = tf.pad(resized - PAD_VALUE, margins) + PAD_VALUE
-    sizes = (tf.cast(tf.stack(size * 2), tf.float32) for size in ([fitted_width, fitted_height], [width, height]))
-    return tf.reshape(padded, (-1, canvas.height, canvas.width, 3)), next(sizes), next(sizes)
-
-
-def _suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
-    """Greedy NMS in the one form that TensorFlow, ONNX Runtime and LiteRT's builtin ops all compute alike."""
-    _, point_count, class_count = scores.shape
-    count = min(point_count * class_count, candidate_count(card.max_detections))
-    scores, slots = tf.math.top_k(tf.reshape(scores, (-1, point_count * class_count)), count)
-    # Runtimes break ties between equal scores differently, so NMS gets ranks.
-    ranks = tf.cast(scores >= facts.score_threshold, tf.float32) * np.arange(count, 0, -1, dtype=np.float32)
-    # Each class moves to a square of its own in a plane, which keeps the numbers small enough for float32.
-    side, classes = math.ceil(math.sqrt(class_count)), np.arange(class_count) * (not facts.class_agnostic)
-    shifts = np.float32(np.stack([classes % side, classes // side] * 2, axis=1) * (max(card.image_size) + 2))
-    points = slots // class_count
-    boxes, labels = _take(boxes, points), slots - points * class_count
-    low, high = boxes[..., :2], boxes[..., 2:]
-    # Runtimes also differ on empty boxes.
-    apart = tf.concat([low, tf.maximum(high, low + 0.25)], axis=2) + tf.gather(shifts, labels)
-    kept = _survivors(apart, ranks, card.max_detections, facts.nms_threshold)
-
-    real = tf.cast(kept >= 0, tf.int32)
-    kept, shown = kept * real, tf.cast(real, tf.float32)
-    return {
-        "boxes": _take(tf.concat([low, tf.maximum(high, low)], axis=2), kept) * shown[..., None],
-        "scores": _take(scores, kept) * shown,
-        "labels": (_take(labels, kept) + 1) * real - 1,
-        "num_detections": tf.reduce_sum(real, axis=1),
-    }
-
-
-def _take(values: Any, indices: Any) -> Any:
-    """Each image's own rows: values [batch, N, ...] and indices [batch, K] give [batch, K, ...]."""
-    starts = tf.range(indices.shape[0] or tf.shape(indices)[0])[:, None] * values.shape[1]
-    return tf.gather(tf.reshape(values, (-1, *values.shape[2:])), indices + starts)
-
-
-def _survivors(boxes: Any, ranks: Any, limit: int, iou_threshold: float) -> Any:
-    """[batch, limit] indices, padded with -1."""
-
-    def of_image(index: Any) -> Any:
-        kept, found = tf.raw_ops.NonMaxSuppressionV4(
-            boxes=tf.gather(boxes, index),
-            scores=tf.gather(ranks, index),
-            max_output_size=limit,
-            iou_threshold=iou_threshold,
-            score_threshold=0.5,
-            pad_to_max_output_size=True,
-        )
-        real = tf.cast(np.arange(limit, dtype=np.int32) < found, tf.int32)
-        return tf.reshape((kept + 1) * real - 1, (1, limit))
-
-    if boxes.shape[0] == 1:  # no loop, which accelerators lack
-        return of_image(0)
-    # A plain loop that appends rows, since LiteRT miscompiles the tensor lists behind `map_fn`.
-    batch = tf.shape(boxes)[0]
-    _, table = tf.while_loop(
-        lambda index, table: index < batch,
-        lambda index, table: (index + 1, tf.concat([table, of_image(index)], axis=0)),
-        (0, tf.zeros((1, limit), tf.int32)),
-        shape_invariants=(tf.TensorShape(()), tf.TensorShape((None, limit))),
-    )
-    return table[1:]
+    def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
+        """As Keras' own, but on one device under any strategy, without XLA, and with two traces at most."""
+        return self._run(np.asarray(x))

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from detection.storage import atomic
+from eval.metrics.voc import FALSE_ALARM, judge
 from eval.types import Detections, ImageResult, Truth
-from eval.voc_metric import FALSE_ALARM, judge
 
 Colour = tuple[int, int, int]
 # The three that tell verdicts apart stay distinct under the common kinds of colour blindness.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from detection.data.dataset import Record
-from eval.analysis import Analysis, analyze
+from eval.analysis.figures import Analysis, analyze
 from eval.scoring import Rules
 from eval.types import ImageId, Results
 

@@ -10,12 +10,11 @@ import jinja2
 import numpy as np
 
 from detection.data.dataset import Record
-from detection.data.images import read_image
 from detection.errors import InputError
 from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, Mark, as_jpeg, draw, draw_comparison
 from detection.report.plots import draw_plots
 from detection.storage import write_text
-from eval.analysis import FALLBACK_THRESHOLD, Analysis
+from eval.analysis.figures import FALLBACK_THRESHOLD, Analysis
 from eval.types import ImageId, Results
 
 # Each kind of error in plain words, and what usually helps.
@@ -101,7 +100,7 @@ def _write_page(path: Path, template: str, **content: Any) -> None:
 
 def _image(record: Record) -> np.ndarray | None:
     with suppress(InputError):
-        return read_image(record.path) if record.path else None
+        return record.load_image()
     return None
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from detection import console
 from detection.data.dataset import Dataset
-from detection.data.images import read_image
-from detection.data.labels_out import UniqueStems
+from detection.data.formats.writing import UniqueStems
 from detection.data.problems import Problem
 from detection.report.drawing import draw_truth, save_picture
 
@@ -22,7 +21,7 @@ def write_preview(dataset: Dataset, problems: Sequence[Problem], folder: Path) -
         spread = readable[:: max(1, len(readable) // PREVIEW_IMAGES)]
         chosen = list(dict.fromkeys([*(each for each in readable if each.name in flagged), *spread]))[:PREVIEW_IMAGES]
         for record in console.progress(chosen, split):
-            image = read_image(record.path or "")
+            image = record.load_image()
             side = min(max(*image.shape[:2], _SIDES[0]), _SIDES[1])
             picture = draw_truth(image, record.targets, dataset.class_names, side)
             save_picture(folder / f"{stems.take(f'{split}_{record.stem}')}.jpg", picture)

@@ -3,28 +3,55 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
-from detection.config import Config
+from detection.config.options import Config, Options
 from detection.errors import InputError
-from detection.ledger import LEDGER_FILE
 from detection.snapshot import SUFFIXES
+from detection.snapshot_index import INDEX_FILE
 from detection.storage import explained_write_errors, remove_drafts, write_text
+from detection.training.state import HISTORY_FILE, STATE_FOLDER, read_state
 
 CONFIG_FILE = "config.yaml"
-HISTORY_FILE = "history.csv"
 REPORT_FILE = "report.html"
-STATE_FOLDER = "state"
 _RUNS = Path("snapshots")
 
 
-def existing_folder(config: Config) -> Path | None:
-    """The folder that was asked for, or with --resume that of the newest run on this data."""
+class RunFolder(ExitStack):
+    """Holds a run's folder locked. Only the chief writes there; a new folder is made last, by `claim`."""
+
+    def __init__(self, options: Options, *, is_chief: bool) -> None:
+        super().__init__()
+        self.path = _existing_folder(options)
+        self._resume, self._is_chief = options.resume, is_chief
+        self._is_locked = bool(self.path and self.path.exists() and is_chief)
+        if self.path and self._is_locked:
+            self.enter_context(locked(self.path))
+
+    def read_state(self) -> dict[str, Any] | None:
+        """Return the state to resume from. Without one, refuse a folder that holds another run."""
+        state = read_state(self.path, set_damaged_aside=self._is_chief) if self.path and self._resume else None
+        if self.path and state is None and self._is_chief:
+            _refuse_other_run(self.path, resume=self._resume)
+        return state
+
+    def claim(self, name: str) -> Path | None:
+        """Return the chief's folder, made and locked now if it is new, so that a refused run leaves nothing."""
+        if self._is_chief and not self._is_locked:
+            self.path = self.path or _new_folder(name)
+            self.enter_context(locked(self.path))
+            _refuse_other_run(self.path, resume=self._resume)
+        return self.path if self._is_chief else None
+
+
+def _existing_folder(config: Options) -> Path | None:
+    """Return the folder that was asked for, or with --resume that of the newest run on this data."""
     if config.snapshot_path:
         return Path(config.snapshot_path).expanduser()
     files = sorted(_RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda file: file.stat().st_mtime_ns) if config.resume else []
@@ -40,8 +67,8 @@ def _real(data: str | None) -> Path | None:
     return Path(data).resolve() if data else None
 
 
-def new_folder(config: Config) -> Path:
-    name = f"{Path(config.data or 'sample').resolve().stem}_{config.backbone}_{time.strftime('%Y%m%d_%H%M%S')}"
+def _new_folder(name: str) -> Path:
+    name = f"{name}_{time.strftime('%Y%m%d_%H%M%S')}"
     with explained_write_errors(_RUNS):
         _RUNS.mkdir(exist_ok=True)
         for number in itertools.count(1):
@@ -52,10 +79,10 @@ def new_folder(config: Config) -> Path:
     return folder
 
 
-def refuse_other_run(folder: Path, *, resume: bool) -> None:
-    """For a folder that has no state to go on from. A run that ended before its first save may start again."""
+def _refuse_other_run(folder: Path, *, resume: bool) -> None:
+    """Refuse a run that has no state to go on from. A run that ended before its first save may start again."""
     files = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
-    has_snapshots = LEDGER_FILE in files or any(name.endswith(SUFFIXES) for name in files)
+    has_snapshots = INDEX_FILE in files or any(name.endswith(SUFFIXES) for name in files)
     trained = HISTORY_FILE in files or any((folder / STATE_FOLDER).glob("*.npz"))
     if resume and (trained or (has_snapshots and CONFIG_FILE not in files)):
         raise InputError(
@@ -84,7 +111,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def stored_options(config: Config) -> dict:
-    """Without the two that would make a repeat of the run land on this one."""
+    """Return the options, but for the two that would make a repeat of the run land on this one."""
     return replace(config, snapshot_path=None, resume=False).to_dict()
 
 

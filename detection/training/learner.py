@@ -4,38 +4,37 @@ from typing import Any
 
 import keras
 
+from detection.backend.private import all_layers
+from detection.backend.strategy import Strategy
+from detection.model.network import set_weights
 from detection.snapshot import network_from_config
-from detection.training.averaging import AveragedWeights
-from detection.training.distribution import Machines
-from detection.training.models import compile_models, fine_tuned_network, new_network
+from detection.training.ema import WeightEMA
+from detection.training.models import compile_models, make_network
 from detection.training.plan import Plan
 
 
 class Learner:
-    def __init__(self, plan: Plan, state: dict[str, Any] | None, machines: Machines) -> None:
-        config = plan.config
+    def __init__(self, plan: Plan, state: dict[str, Any] | None, strategy: Strategy) -> None:
+        config, own = plan.config, plan.parts.backbone
         keras.utils.set_random_seed(config.seed)
-        with machines.strategy.scope():
+        with strategy.distribution.scope():
             if state:  # its own graph, so that it resumes whatever later releases would build from the options
-                network = network_from_config(state["network"], "The run's state")
-            elif plan.parent:
-                network = fine_tuned_network(config, plan.card.class_names, plan.parent)
+                network = network_from_config(state["network"], "The run's state", own.custom_objects if own else None)
             else:
-                network = new_network(config, len(plan.card.class_names))
-            for layer in network.layers:
+                network = make_network(config, plan.card.class_names, plan.parent, own)
+            for layer in all_layers(network):
                 if isinstance(layer, keras.layers.BatchNormalization):
-                    layer.synchronized = machines.replicas > 1
-            xla = machines.on_gpu and machines.replicas == 1 if config.xla is None else config.xla
-            self.model, self.prediction_model = compile_models(network, plan.card, config, jit_compile=xla)
-        self.averaged = AveragedWeights(network)
+                    layer.synchronized = strategy.replicas > 1
+            self.model, self.prediction_model = compile_models(network, plan.card, config, jit_compile=strategy.xla)
+        self.ema = WeightEMA(network)
         if state:
-            network.set_weights(state["weights"])
-            self.averaged.set(state["averaged"])
+            set_weights(network, state["weights"])
+            self.ema.set(state["averaged"])
             for variable, value in zip(self.model.optimizer.variables, state["optimizer"], strict=True):
                 variable.assign(value)
 
     def state(self) -> dict[str, Any]:
-        weights, averaged = self.averaged.raw_and_averaged()
+        weights, averaged = self.ema.raw_and_averaged()
         return {
             "network": keras.saving.serialize_keras_object(self.model.network),
             "weights": weights,

@@ -7,126 +7,143 @@ from typing import Any
 
 import keras
 
-from backbones import STRIDES, WeightsError
+from backbones import WeightsError
+from backbones.catalog import CATALOG, BackboneSpec
 from detection import console
+from detection.backend.private import all_layers
 from detection.card import Card
-from detection.config import Config
+from detection.config.options import Config
+from detection.config.parsing import gather
 from detection.data.dataset import Dataset
+from detection.data.splits.public import as_dataset
 from detection.errors import InputError
-from detection.model.network import CLASS_LAYER, FLOAT32_LAYERS, build_network, freeze_backbone, is_backbone
-from detection.model.optimizer import DetectorMuon
+from detection.model.network import CLASS_LAYER, FLOAT32_LAYERS, backbone_layers, build_network, layers_up_to
+from detection.model.optimizer import DetectorAdamW, DetectorMuon
 from detection.model.prediction_model import PredictionModel
 from detection.model.training_model import TrainingModel
-from detection.options import make_config
-from detection.snapshot import load_network, network_from_config
+from detection.snapshot import load_network
 from detection.training.defaults import resolve
-from detection.training.plan import make_card
-
-_PRETRAINED_SHARE = 0.015  # of the learning rate; pretrained features are easily ruined
-_FROZEN_STRIDE = 8  # early stages cost the most to train, and gain the least
+from detection.training.inheritance import inherit
+from detection.training.own_backbone import OwnBackbone
+from detection.training.plan import make_card, take_backbone
 
 
 def build_models(
     dataset: Dataset,
     *,
-    backbone: str = Config.backbone,
-    weights: str | Path = Config.weights,
-    fpn: str = Config.fpn,
+    backbone: str | keras.Model | None = None,
+    weights: str | Path | None = None,
+    fpn: str | None = None,
     n_stage: int | None = None,
     image_size: int | tuple[int, int] | str | None = None,
-    freeze_backbone: bool = False,
+    freeze_backbone: bool | None = None,
     max_detections: int | None = None,
     lr: float = 1e-3,
 ) -> tuple[keras.Model, keras.Model]:
-    """The training model, compiled with a constant rate, and the prediction model that shares its weights.
+    """Return the training model, compiled with a constant rate, and the prediction model that shares its weights.
 
-    Give `Generator` the same `image_size`.
+    Args:
+        dataset: What `load_dataset` or `make_dataset` gives.
+        backbone: A backbone's name, or a Keras model from RGB pixels (0 to 255) to a list of feature maps.
+        weights: As the flag: published weights, a backbone's file, or a snapshot to fine-tune.
+        image_size: The long side, or (width, height). Give `Generator` the same.
+        fpn, n_stage, freeze_backbone, max_detections, lr: As the flags.
     """
-    config = make_config(
-        {"format": dataset.format, "data": dataset.root, "evaluation": False, "lr": lr}
-        | {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "image_size": image_size}
-        | {"freeze_backbone": freeze_backbone, "max_detections": max_detections}
-    )
-    config = resolve(config, dataset)
-    card = make_card(config, dataset)
-    network = new_network(config, len(card.class_names))
-    return compile_models(network, card, config, jit_compile="auto")
+    chosen: dict[str, Any] = {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "lr": lr}
+    chosen |= {"image_size": image_size, "freeze_backbone": freeze_backbone, "max_detections": max_detections}
+    own = take_backbone(chosen)
+    options, parent, earlier = inherit(as_dataset(dataset).options | gather(chosen) | {"evaluation": False}, own)
+    config = resolve(options, dataset)
+    card = make_card(config, dataset, earlier)
+    return compile_models(make_network(config, card.class_names, parent, own), card, config, jit_compile="auto")
 
 
 def compile_models(
     network: keras.Model, card: Card, config: Config, *, jit_compile: bool | str
 ) -> tuple[TrainingModel, PredictionModel]:
-    # The step schedule's rates are low enough for any backbone.
-    whole_rate = _learns_from_scratch(network) or config.schedule == "step"
-    optimizer = DetectorMuon(
+    model = TrainingModel(network, card)
+    # The step schedule is the classic recipe: Adam, at rates that are low enough for any backbone.
+    is_classic = config.schedule == "step"
+    share = 1.0 if is_classic or _learns_from_scratch(network, config) else _spec(config).rate_share
+    shares = {id(variable): share for layer in backbone_layers(network) for variable in layer.weights}
+    optimizer = (DetectorAdamW if is_classic else DetectorMuon)(
         learning_rate=config.lr,
-        backbone_share=1.0 if whole_rate else _PRETRAINED_SHARE,
+        rate_shares=[shares.get(id(variable), 1.0) for variable in model.trainable_variables],
         gradient_accumulation_steps=config.accumulate if config.accumulate > 1 else None,
     )
     if config.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    model = TrainingModel(network, card)
     model.compile(optimizer=optimizer, jit_compile=jit_compile, steps_per_execution=config.steps_per_execution)
     optimizer.build(model.trainable_variables)
     return model, PredictionModel(network, card)
 
 
-def new_network(config: Config, class_count: int) -> keras.Model:
-    options = {name: getattr(config, name) for name in ("backbone", "weights", "fpn", "n_stage", "min_stride", "width")}
+def make_network(
+    config: Config, class_names: Sequence[str], parent: Path | None, own: OwnBackbone | None
+) -> keras.Model:
+    """Build a new network, or else load that of the snapshot `parent`; and freeze what is not to learn."""
+    if parent:
+        return _fine_tuned_network(config, class_names, parent, own)
+    images, spec = keras.Input((None, None, 3), name="images"), _spec(config)
+    options = {name: getattr(config, name) for name in ("fpn", "n_stage", "min_stride", "width")}
     try:
         with _precision(config.precision):
-            network = build_network(class_count, **options)
+            backbone = own.build() if own else keras.Model(images, spec.apply(config.backbone, config.weights, images))
+            network = build_network(backbone, own.strides if own else spec.strides, len(class_names), **options)
     except WeightsError as error:
         raise InputError(str(error)) from error
     _freeze(network, config)
     return network
 
 
-def fine_tuned_network(config: Config, class_names: Sequence[str], snapshot: Path) -> keras.Model:
-    """The snapshot's own graph, with room for these classes. Those that it knows keep their weights."""
-    parent, card = load_network(snapshot)
-    description = keras.saving.serialize_keras_object(parent)
-    for layer in description["config"]["layers"]:
-        _retarget(layer, len(class_names), config.precision)
-    network = network_from_config(description, snapshot)
-    for layer in network.layers:
-        weights = parent.get_layer(layer.name).get_weights()
-        if layer.name == CLASS_LAYER:
-            old, weights = weights, layer.get_weights()
-            for label, name in enumerate(class_names):
-                for target, source in zip(weights, old, strict=True) if name in card.class_names else ():
-                    target[..., label] = source[..., card.class_names.index(name)]
-        layer.set_weights(weights)
-    new, gone = (
-        [n for n in a if n not in b] for a, b in [(class_names, card.class_names), (card.class_names, class_names)]
-    )
-    notes = f" New classes: {console.some(new, 30)}." * bool(new) + f" Dropped: {console.some(gone, 30)}." * bool(gone)
+def _fine_tuned_network(
+    config: Config, class_names: Sequence[str], snapshot: Path, own: OwnBackbone | None
+) -> keras.Model:
+    """Return the snapshot's own graph, with room for these classes. Those that it knows keep their weights."""
+    parent, card = load_network(snapshot, own.custom_objects if own else None)
+    for layer in parent.layers[1:]:
+        if layer.name not in FLOAT32_LAYERS:
+            layer.dtype_policy = config.precision
+    for layer in (inner for outer in backbone_layers(parent) for inner in all_layers(outer)):
+        if card.config.get("freeze_backbone"):
+            layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
+    _freeze(parent, config)
+
+    old = parent.get_layer(CLASS_LAYER)
+    new = type(old).from_config(old.get_config() | {"filters": len(class_names)})
+    network = keras.models.clone_model(parent, clone_function=lambda layer: new if layer is old else layer)
+    weights = new.get_weights()
+    for label, name in enumerate(class_names):
+        for target, source in zip(weights, old.get_weights(), strict=True) if name in card.class_names else ():
+            target[..., label] = source[..., card.class_names.index(name)]
+    new.set_weights(weights)
+    changes = {
+        "New classes": [name for name in class_names if name not in card.class_names],
+        "Dropped": [name for name in card.class_names if name not in class_names],
+    }
+    notes = "".join(f" {title}: {console.some(names, 30)}." for title, names in changes.items() if names)
     console.say(f"Fine-tuning {snapshot}.{notes}")
-    _freeze(network, config)
     return network
 
 
-def _retarget(layer: dict[str, Any], class_count: int, precision: str) -> None:
-    settings = layer["config"]
-    if settings["name"] == CLASS_LAYER:
-        settings["filters"] = class_count
-    if settings["name"] not in FLOAT32_LAYERS and layer["class_name"] != "InputLayer":
-        settings["dtype"] = precision
-    if layer["class_name"].endswith("BatchNormalization"):
-        settings["synchronized"] = False
-    elif "trainable" in settings:
-        settings["trainable"] = True
+def _spec(config: Config) -> BackboneSpec:
+    return CATALOG.get(config.backbone) or BackboneSpec(module="")
 
 
-def _learns_from_scratch(network: keras.Model) -> bool:
-    """Only a backbone that began with random weights has batch norm that still learns."""
-    norms = (layer for layer in network.layers if isinstance(layer, keras.layers.BatchNormalization))
-    return any(layer.trainable and is_backbone(layer.name) for layer in norms)
+def _learns_from_scratch(network: keras.Model, config: Config) -> bool:
+    """Tell whether the backbone began with random weights. In a snapshot, only such a one has live batch norm."""
+    layers = (inner for outer in backbone_layers(network) for inner in all_layers(outer))
+    return config.weights == "none" or any(
+        layer.trainable for layer in layers if isinstance(layer, keras.layers.BatchNormalization)
+    )
 
 
 def _freeze(network: keras.Model, config: Config) -> None:
-    if config.freeze_backbone or not _learns_from_scratch(network):
-        freeze_backbone(network, STRIDES[-1] if config.freeze_backbone else _FROZEN_STRIDE)
+    frozen, spec = backbone_layers(network) if config.freeze_backbone else [], _spec(config)
+    if spec.frozen_stages and not (frozen or _learns_from_scratch(network, config)):
+        frozen = layers_up_to(network, spec.stages[spec.frozen_stages - 1])
+    for layer in frozen:
+        layer.trainable = False
 
 
 @contextmanager

@@ -7,10 +7,11 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """Only the chief of several workers has paths."""
+    """The outcome of `train`. Of several workers, only the chief has paths."""
 
     folder: Path | None
     best_snapshot: Path | None
+    last_snapshot: Path | None  # the final weights, whatever their score
     best_epoch: int | None  # from 1
     epochs_run: int
     mAP: float | None  # of the best epoch
@@ -20,6 +21,6 @@ class Run:
     history: list[dict[str, float]]
 
     def to_dict(self) -> dict[str, Any]:
-        paths = {"run": self.folder, "best_snapshot": self.best_snapshot}
+        paths = {"run": self.folder, "best_snapshot": self.best_snapshot, "last_snapshot": self.last_snapshot}
         names = ("best_epoch", "epochs_run", "mAP", "protocol", "partial", "stopped_early")
         return {key: path and str(path) for key, path in paths.items()} | {name: getattr(self, name) for name in names}

@@ -1,74 +1,104 @@
 """Everything that is decided, and can be refused, before TensorFlow starts."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from detection import console
 from detection.card import Card, ImageKey
-from detection.config import Config
-from detection.data.advice import advise
+from detection.config.options import OWN_BACKBONE, Config, Options, Scope
+from detection.config.parsing import NAMED_WEIGHTS, exact_size, flag, options_in
+from detection.data.checks.advice import advise
 from detection.data.dataset import Dataset
-from detection.data.loading import describe, load_for_training
+from detection.data.formats.table import FORMATS, format_named
 from detection.data.problems import summarize
-from detection.data.sample import sample_dataset
-from detection.errors import InputError, require_extra
-from detection.options import OPTIONS, exact_size, flag, make_config
-from detection.snapshot import SUFFIXES, find_snapshot, read_card
-from detection.training.defaults import PUBLISHED_WEIGHTS, resolve, resolve_model, with_absolute_paths
+from detection.data.splits.loading import describe, load_for_training
+from detection.errors import InputError, require_extra, unlogged_key
+from detection.training.defaults import resolve
 from detection.training.folder import stored_options
+from detection.training.inheritance import inherit
 
-_ARCHITECTURE = ("backbone", "fpn", "n_stage", "min_stride", "width")
-# With another of these, the stored weights, steps or best score would mean something else.
-_FIXED_IN_A_RUN = (
-    *(*_ARCHITECTURE, "format", "freeze_backbone", "image_size", "tile", "precision", "batch_size", "accumulate"),
-    *("steps_per_epoch", "seed", "evaluation", "protocol", "iou_threshold", "monitor", "monitor_mode"),
-    *("validation_steps", "max_detections", "preset"),
-)
-_OF_THE_MACHINE = ("devices", "xla", "workers")
+if TYPE_CHECKING:
+    from detection.training.own_backbone import OwnBackbone
+
+
+class UserParts(NamedTuple):
+    """What only Python can give, and no config file can hold."""
+
+    rows: Dataset | None = None
+    backbone: "OwnBackbone | None" = None
+    augment: Callable[..., Any] | None = None
+    callbacks: Sequence[Any] = ()
+
+
+_NO_PARTS = UserParts()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    config: Config  # resolved
+    config: Config
     dataset: Dataset
-    fingerprint: str  # of the images and their labels
     card: Card
     parent: Path | None  # the snapshot to fine-tune
+    parts: UserParts
+
+    @property
+    def name(self) -> str:
+        data = Path(self.config.data).resolve().stem if self.config.data else "sample" if self.dataset.root else "rows"
+        return f"{data}_{self.config.backbone}"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the images and their labels. Names and places are left out, so that a dataset may move."""
+        rows = []
+        for split, records in self.dataset.splits.items():
+            for record in records:
+                truth = record.truth
+                labels = np.column_stack([truth.boxes, truth.labels, truth.ignored]).astype("<f4")
+                rows.append(f"{split} {record.digest} {hashlib.sha256(labels.tobytes()).hexdigest()}")
+        return hashlib.sha256("\n".join(sorted(rows)).encode()).hexdigest()
 
 
-def make_plan(chosen: Mapping[str, Any], state: dict[str, Any] | None, folder: Path | None) -> Plan:
-    """`chosen` are the user's options. They override a resumed run's, or those of the snapshot to fine-tune."""
-    parent = None if state else _find_parent(chosen.get("weights", "auto"))
-    earlier = read_card(parent) if parent else Card.from_json(state["card"], folder) if state else None
-    inherited = _inherited_options(earlier, chosen, resuming=bool(state)) if earlier else {}
-    config = with_absolute_paths(make_config(inherited | dict(chosen) | ({"weights": parent} if parent else {})))
-    resolve_model(config)
-    for extra in filter(lambda name: getattr(config, name), ("tensorboard", "wandb")):
+def take_backbone(options: dict[str, Any]) -> "OwnBackbone | None":
+    """Return the Keras model that `options` hold as `backbone`, if any, and leave the name for it in its place."""
+    if isinstance(options.get("backbone"), str | None):
+        return None
+    from detection.training.own_backbone import OwnBackbone
+
+    own, options["backbone"] = OwnBackbone(options["backbone"]), OWN_BACKBONE
+    return own
+
+
+def make_plan(
+    chosen: Mapping[str, Any], state: dict[str, Any] | None, folder: Path | None, parts: UserParts = _NO_PARTS
+) -> Plan:
+    """Load the data and resolve the options. Those `chosen` override a resumed run's or a fine-tuned snapshot's."""
+    resumed = Card.from_json(state["card"], folder) if state else None
+    options, parent, earlier = inherit(chosen, parts.backbone, resumed)
+    for extra in filter(lambda name: getattr(options, name), ("tensorboard", "wandb")):
         require_extra(extra, extra)
-
-    if config.data is None:
+    if format_named(options.format, stored=bool(parts.rows)) in FORMATS.values() and options.data is None:
         console.say("No DATA was given, so this run trains on the built-in sample of drawn shapes.")
-    if not config.evaluation and not config.val_loss and "val_fraction" not in chosen and not state:
-        config = replace(config, val_fraction=0)
-    dataset = load_for_training(config, config.data or sample_dataset(config.format), earlier)
-    config = resolve(config, dataset)
-    plan = Plan(
-        config=config,
-        dataset=dataset,
-        fingerprint=_fingerprint(dataset),
-        card=make_card(config, dataset, earlier),
-        parent=parent,
-    )
-    if state and earlier:
-        _refuse_changes(plan, earlier, state["fingerprint"], folder)
+    if not options.evaluation and not options.val_loss and "val_fraction" not in chosen and not state:
+        options = replace(options, val_fraction=0)
+
+    dataset = load_for_training(options, parts.rows, earlier)
+    config = resolve(options, dataset)
+    card = make_card(config, dataset, earlier)
+    card.config["own_augment"] = parts.augment is not None
+    plan = Plan(config=config, dataset=dataset, card=card, parent=parent, parts=parts)
+    if state and resumed:
+        _refuse_changes(plan, resumed, state["fingerprint"], folder)
+    else:
+        _refuse_unlogged_monitor(plan)
     if config.verbose:
         console.say(describe(dataset))
-    if advice := advise(dataset, plan.card.image_size, tiled=bool(config.tile)):
+    if advice := advise(dataset, card.image_size, tiled=bool(config.tile)):
         console.say(summarize(advice, 3))
     return plan
 
@@ -81,66 +111,39 @@ def make_card(config: Config, dataset: Dataset, earlier: Card | None = None) -> 
         held_out += [key for key in earlier.held_out if key.digest not in trained_on]
     return Card(
         class_names=dataset.class_names,
-        image_size=exact_size(config.image_size or "", "--image-size"),
+        image_size=exact_size(config.image_size, "--image-size"),
         tile=exact_size(config.tile, "--tile") if config.tile else None,
-        max_detections=config.max_detections or Card.max_detections,
-        protocol=config.protocol or Card.protocol,
+        max_detections=config.max_detections,
+        protocol=config.protocol,
         config=stored_options(config) | {"skipped_files": dataset.skipped},
         held_out=tuple(dict.fromkeys(held_out)),
         trained_on=tuple(sorted(trained_on)),
     )
 
 
-def _find_parent(weights: str) -> Path | None:
-    """None where --weights is for the backbone alone."""
-    path = Path(weights).expanduser()
-    if weights in PUBLISHED_WEIGHTS:
-        return None
-    if not path.exists():
-        raise InputError(f"--weights {weights} does not exist. Give a file, or one of: {', '.join(PUBLISHED_WEIGHTS)}.")
-    if path.suffix == ".h5":
-        try:
-            read_card(path)
-        except InputError:
-            return None  # keras.applications publishes its weights as .h5 too
-    return find_snapshot(path) if path.is_dir() or path.suffix in SUFFIXES else None
-
-
-def _inherited_options(card: Card, chosen: Mapping[str, Any], *, resuming: bool) -> dict[str, Any]:
-    if resuming:
-        return {name: value for name, value in card.config.items() if name in OPTIONS and name not in _OF_THE_MACHINE}
-    options = {name: card.config[name] for name in _ARCHITECTURE if name in card.config}
-    for name, value in options.items():
-        if chosen.get(name, value) != value:
-            raise InputError(f"--weights has {flag(name)} {value}, not {chosen[name]}. Leave {flag(name)} out.")
-    if "image_size" not in chosen and "tile" not in chosen:
-        options |= {"image_size": str(card.image_size), "tile": card.tile and str(card.tile)}
-    return options
-
-
-def _fingerprint(dataset: Dataset) -> str:
-    """Names and places are left out, so that a dataset may move."""
-    rows = []
-    for split, records in dataset.splits.items():
-        for record in records:
-            labels = np.column_stack([record.truth.boxes, record.truth.labels, record.truth.ignored]).astype("<f4")
-            rows.append(f"{split} {record.digest} {hashlib.sha256(labels.tobytes()).hexdigest()}")
-    return hashlib.sha256("\n".join(sorted(rows)).encode()).hexdigest()
+def _refuse_unlogged_monitor(plan: Plan) -> None:
+    config, monitor = plan.config, plan.config.monitor
+    if monitor == "val_loss" and not (plan.dataset.splits["val"] and (config.evaluation or config.val_loss)):
+        raise InputError(
+            "--monitor val_loss needs validation images. Drop --no-evaluation or add --val-loss, and hold some out."
+        )
+    logged = ["loss", "class_loss", "box_loss", "learning_rate", "val_loss"]
+    logged += ["mAP", "AP50", "threshold", *(f"AP/{name}" for name in plan.card.class_names)] * config.evaluation
+    if monitor and monitor not in logged and not plan.parts.callbacks:  # which may log anything
+        raise unlogged_key(monitor, logged)
 
 
 def _refuse_changes(plan: Plan, stored: Card, fingerprint: str, folder: Path | None) -> None:
-    now, before = plan.config.to_dict(), {"preset": None} | stored.config
-    names = [*_FIXED_IN_A_RUN, "classes"] + ["weights"] * (now["weights"] in PUBLISHED_WEIGHTS)
-    changes = [
-        f"{flag(name)} was {before[name]}, not {now[name]}"
-        for name in names
-        if before.get(name, now[name]) != now[name]
-    ]
+    now, before = plan.config.to_dict(), Options().to_dict() | stored.config
+    names = options_in(Scope.MODEL, Scope.RUN) + ["weights"] * (now["weights"] in NAMED_WEIGHTS)
+    changes = [f"{flag(name)} was {before[name]}, not {now[name]}" for name in names if before[name] != now[name]]
+    if before.get("own_augment", False) != plan.card.config["own_augment"]:
+        changes.append(f"it had {'no' if plan.parts.augment else 'an'} `augment` function")
     if plan.card.class_names != stored.class_names:
         was, current = (console.some(card.class_names, 12) for card in (stored, plan.card))
         changes.insert(0, f"the classes were {was}, not {current}")
     elif plan.fingerprint != fingerprint:
-        changes.insert(0, f"the dataset {plan.dataset.root} has other images, labels or splits")
+        changes.insert(0, f"{plan.dataset} is a dataset with other images, labels or splits")
     if changes:
         raise InputError(
             f"Cannot resume {folder}: {'; '.join(changes)}. Undo that, or start a new run from this one's best "

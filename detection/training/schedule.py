@@ -3,7 +3,7 @@
 import math
 
 from detection.callbacks.step_schedule import scheduler
-from detection.config import Config
+from detection.config.options import Config
 from detection.training.defaults import default_patience
 from detection.training.state import Position
 
@@ -12,27 +12,27 @@ _FINAL_RATE_SHARE = 0.02
 _CLOSING_SECONDS = 4.0  # for the report and the exit
 _MOSAIC_MIN_PASSES = 10  # a shorter run has nothing to gain, since it has no time to overfit
 # A run ends on images as they are in use, which sharpens its boxes. More passes of that would teach them by heart.
-_IN_PLACE_SHARE, _MOST_IN_PLACE_PASSES = 0.4, 10
+_PLAIN_SHARE, _MOST_PLAIN_PASSES = 0.4, 10
 
 
-def moving_share(passes: float) -> float:
-    """The part of a run of so many passes over the data in which images are scaled, shifted and made into mosaics."""
-    return 1 - min(_IN_PLACE_SHARE, _MOST_IN_PLACE_PASSES / max(passes, 1))
+def augmented_share(passes: float) -> float:
+    """Return the part of a run of so many passes in which images are scaled, shifted and made into mosaics."""
+    return 1 - min(_PLAIN_SHARE, _MOST_PLAIN_PASSES / max(passes, 1))
 
 
 def plan_augmentation(config: Config, images: int) -> tuple[bool, float]:
-    """Whether there are mosaics, and the step from which images stay in place. Time alone tells neither ahead."""
+    """Return whether there are mosaics, and `augment_until_step`. A time limit alone tells neither ahead."""
     if config.epochs is None:
         return True, math.inf
-    steps = config.epochs * (config.steps_per_epoch or 1)
+    steps = config.epochs * config.steps_per_epoch
     passes = steps * config.batch_size / images
-    return passes >= _MOSAIC_MIN_PASSES, moving_share(passes) * steps
+    return passes >= _MOSAIC_MIN_PASSES, augmented_share(passes) * steps
 
 
 class Schedule:
     def __init__(self, config: Config, validation_images: int) -> None:
         self._config = config
-        self._steps_per_epoch = config.steps_per_epoch or 1
+        self._steps_per_epoch = config.steps_per_epoch
         self._validation_images = validation_images
         self.first_step = config.initial_epoch * self._steps_per_epoch
 
@@ -50,7 +50,7 @@ class Schedule:
         return {"epochs": config.epochs, "time_limit": config.time_limit, "patience": self.patience(position)}
 
     def has_ended(self, position: Position) -> bool:
-        """A run that ended, for whatever reason, goes on only under a higher limit, and only if all leave it room."""
+        """Tell whether the run is over. One that ended goes on only under a higher limit, and if all leave it room."""
         if position.epoch >= (self._config.epochs or math.inf):
             return True
         if position.tally.steps == 0 and position.elapsed >= 60 * (self._config.time_limit or math.inf):
@@ -64,7 +64,7 @@ class Schedule:
         return done / self._config.epochs if self._config.epochs else 0.0
 
     def share_of_time(self, position: Position) -> float:
-        """It reaches 1 when only the time for a last evaluation is left."""
+        """Return the share of the time that is used: 1 when only the time for a last evaluation is left."""
         if self._config.time_limit is None or position.training_began is None:
             return 0.0
         closing, tally = position.closing_seconds, position.tally
@@ -88,4 +88,4 @@ class Schedule:
         if self._config.schedule == "step":
             return scheduler(position.epoch)
         decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + math.cos(math.pi * self.progress(position))) / 2
-        return (self._config.lr or 0.0) * self.share_of_warm_up(position) * decay
+        return self._config.lr * self.share_of_warm_up(position) * decay

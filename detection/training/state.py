@@ -12,15 +12,16 @@ import msgspec
 from detection import console
 from detection.errors import InputError
 from detection.storage import explained_write_errors, read_tree, write_text, write_tree
-from detection.training.folder import HISTORY_FILE, STATE_FOLDER
 
+HISTORY_FILE = "history.csv"
+STATE_FOLDER = "state"
 STATE_FORMAT = 1
 _STATES_KEPT = 2
 _FIRST_COLUMNS = ("epoch", "loss", "class_loss", "box_loss", "learning_rate", "mAP")
 
 
 @dataclass(kw_only=True)
-class Tally:
+class EpochTotals:
     """What the current epoch has done so far."""
 
     steps: int = 0
@@ -46,7 +47,7 @@ class Position:
     run_id: str
     epoch: int = 0  # those finished
     step: int = 0  # over the whole run; it decides the batch
-    tally: Tally = field(default_factory=Tally)
+    tally: EpochTotals = field(default_factory=EpochTotals)
     history: list[dict[str, float]] = field(default_factory=list)
     elapsed: float = 0.0  # seconds, over all starts
     training_began: float | None = None  # on the same clock
@@ -74,7 +75,7 @@ def write_state(folder: Path, state: dict[str, Any]) -> None:
 
 
 def read_state(folder: Path, *, set_damaged_aside: bool) -> dict[str, Any] | None:
-    """The newest that is whole."""
+    """Return the newest state that is whole."""
     damaged = []
     for path in reversed(_state_files(folder)):
         try:
@@ -101,7 +102,7 @@ def read_state(folder: Path, *, set_damaged_aside: bool) -> dict[str, Any] | Non
 
 
 def write_history(folder: Path, rows: list[dict[str, float]]) -> None:
-    """Written whole from the state, so that no row is lost or doubled and a column may appear at any epoch."""
+    """Write history.csv whole from the state, so that no row is lost and a column may appear at any epoch."""
     keys = dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)])
     columns = sorted(keys, key=lambda key: key.startswith("AP/"))
     text = io.StringIO()

@@ -6,9 +6,10 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import save_file
 
+import detection.model
 from backbones import STRIDES, WeightsError, build_backbone
-from backbones.layers import batch_norm
-from backbones.weights import load_resnet_tensors
+from backbones.layers import FusedBatchNormalization, batch_norm
+from backbones.weights import Tensors
 from helpers import FIXTURES
 
 
@@ -41,7 +42,7 @@ def test_a_failed_download_names_the_option(monkeypatch):
 
 
 def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
-    tensors = load_resnet_tensors("resnet18", "imagenet")
+    tensors = Tensors("resnet18", "imagenet", {"imagenet": "timm/resnet18.a1_in1k"}).unused
     save_file(tensors, tmp_path / "mine.safetensors")
     assert build_backbone("resnet18", weights="mine.safetensors").get_layer("conv1").get_weights()[0].any()
     with pytest.raises(WeightsError, match="Check --backbone"):
@@ -52,6 +53,7 @@ def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
 def test_fused_batch_norm_is_keras_batch_norm(shape):
     x, slope = (tf.constant(np.random.default_rng(seed).normal(2, 3, shape), tf.float32) for seed in (0, 1))
     seen = []
+    assert FusedBatchNormalization.fused_op is detection.model.fused.batch_norm
     for layer in (batch_norm("ours"), keras.layers.BatchNormalization(momentum=0.9)):
         with tf.GradientTape() as tape:
             tape.watch(x)

@@ -86,6 +86,17 @@ def test_a_missing_or_nan_map_is_never_a_best(tmp_path):
     assert (saved(tmp_path), weight(model)) == ([3], 2)
 
 
+@pytest.mark.parametrize(
+    ("mode", "monitors"),
+    [
+        ("min", ["loss", "val_loss", "logloss", "boxLossMean", "mean_squared_error", "count_errors"]),
+        ("max", ["mAP", "AP/blossom", "AP/hair loss", "AP/error", "glossiness"]),
+    ],
+)
+def test_only_losses_and_errors_are_minimised(mode, monitors):
+    assert {EarlyStopping(monitor).mode for monitor in monitors} == {mode}
+
+
 def test_a_wrong_monitor_lists_the_keys(tmp_path):
     with pytest.raises(InputError, match=r"Did you mean 'score'.*loss"):
         fit(model := small_model(), [1], wired(model, tmp_path, monitor="scor"))

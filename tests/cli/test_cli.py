@@ -4,7 +4,7 @@ import os
 import pytest
 from pycocotools.coco import COCO
 
-from detection.options import OPTIONS, flag, gather, make_config
+from detection.config.parsing import OPTIONS, flag, gather, make_options
 from helpers import ROOT, cli, cli_without_tensorflow, noise, python, write, write_voc
 
 
@@ -97,7 +97,7 @@ def test_saved_detections_carry_the_datasets_ids_and_score_alike(overfitted, sha
     assert {row["category_id"] for row in COCO(path).loadRes("found.json").anns.values()} == {46, 47, 48, 49}
 
     compared = cli("compare", write(tmp_path / "none.json", "[]"), overfitted.folder, *data).json
-    assert (compared["A"], compared["B"], compared["significant"]) == (0, pytest.approx(evaluated["mAP"]), True)
+    assert (compared["A"], compared["B"], compared["images"]) == (0, pytest.approx(evaluated["mAP"]), 8)
 
     write(path, json.dumps(content | {"annotations": []}))
     assert cli("evaluate", overfitted.folder, *data, "--save-detections", "blind.json").json["mAP"] is None
@@ -117,4 +117,4 @@ def test_every_option_is_documented():
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.stem)
 def test_recipes_hold_valid_options(recipe):
-    assert make_config(gather({}, recipe)).epochs == int(recipe.stem[-2:])
+    assert make_options(gather({}, recipe)).epochs == int(recipe.stem[-2:])

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from boxwright import load, train
-from detection.options import gather
+from detection.config.parsing import gather
 from detection.training.plan import make_plan
 from helpers import FIXTURES
 

@@ -3,9 +3,9 @@ import pytest
 
 from boxwright import load_dataset
 from detection.boxes import Size
-from detection.data.augment import Augmentation, Sample, compose
-from detection.data.background import map_ahead
-from detection.data.batches import TrainingBatches
+from detection.data.batches.augment import Augmentation, Sample, compose
+from detection.data.batches.training import TrainingBatches
+from detection.parallel import map_ahead
 from helpers import write, write_voc
 
 
@@ -53,7 +53,7 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(shapes):
 def test_from_a_step_on_images_stay_where_they_are_in_use(tmp_path):
     write_voc(tmp_path, "a", ("cat", 41, 21, 80, 60))
     options = {"batch_size": 8, "seed": 0, "augmentation": Augmentation(flip="none"), "mosaic": True}
-    batches = TrainingBatches(load_dataset("voc", tmp_path).records, Size(120, 80), in_place_from=5, **options)
+    batches = TrainingBatches(load_dataset("voc", tmp_path).records, Size(120, 80), augment_until_step=5, **options)
     before, after = (targets["boxes"][targets["labels"] >= 0].tolist() for _, targets in map(batches.batch, (4, 5)))
     assert len(before) > 8
     assert [40, 20, 80, 60] not in before

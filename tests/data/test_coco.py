@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from detection.data.loading import load_whole
-from helpers import boxes_by_stem, coco_file, write, write_image
+from helpers import boxes_by_stem, coco_file, load_whole, write, write_image
 
 BOX, READ = [10, 20, 40, 40], [10, 20, 50, 60]
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from detection.data.loading import load_whole
-from helpers import boxes_by_stem, cli, coco_file, write, write_image, write_voc
+from helpers import boxes_by_stem, cli, coco_file, load_whole, write, write_image, write_voc
 
 NAMES = ["a & <b>", "no", "猫", "007"]
 

@@ -1,8 +1,7 @@
 import pytest
 
-from detection.data.loading import load_whole
 from detection.errors import InputError
-from helpers import boxes_by_stem, write, write_image
+from helpers import boxes_by_stem, load_whole, write, write_image
 
 
 def load(folder, content):

@@ -3,10 +3,9 @@ import pytest
 
 from boxwright import InputError, load_dataset
 from detection.card import ImageKey
-from detection.data.holdout import hold_out
-from detection.data.loading import load_whole
-from detection.data.sizes import choose_image_size
-from helpers import boxes_by_stem, cli, noise, public_data, write, write_voc
+from detection.data.batches.sizes import choose_image_size
+from detection.data.splits.holdout import hold_out
+from helpers import boxes_by_stem, cli, load_whole, noise, public_data, write, write_voc
 
 CAT = ("cat", 11, 21, 50, 60)
 

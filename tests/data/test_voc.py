@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detection.data.loading import load_whole
-from helpers import boxes_by_stem, noise, voc_xml, write, write_image, write_voc
+from helpers import boxes_by_stem, load_whole, noise, voc_xml, write, write_image, write_voc
 
 CAT, READ = ("cat", 11, 21, 50, 60), [["cat", 10, 20, 50, 60]]
 

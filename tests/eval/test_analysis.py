@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from eval.analysis import analyze
-from eval.bootstrap import draw_weights, mean_over_classes, resampled_aps
-from eval.comparison import compare
-from eval.matching import match
+from eval.analysis.bootstrap import draw_weights, mean_over_classes, resampled_aps
+from eval.analysis.comparison import compare
+from eval.analysis.figures import analyze
+from eval.analysis.matching import match
+from eval.analysis.threshold import suggested_threshold
 from eval.scoring import Rules, score
-from eval.threshold import suggested_threshold
 from eval.types import Detections, ImageResult, Truth
 from helpers import random_results
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from detection.boxes import Size
-from detection.data.tiling import tile_windows
+from detection.data.batches.tiling import tile_windows
 from eval.geometry import area
 from eval.tiles import Tile, merge_tiles
 from eval.types import Detections

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from detection.backend import postprocess
 from detection.boxes import Size, letterbox
 from detection.card import Card
 from detection.errors import InputError
@@ -13,19 +14,13 @@ from detection.model import losses
 from detection.model.assignment import Level, assign
 from detection.model.layers import LOG_DISTANCES, DecodeSides
 from detection.model.losses import detection_losses
-from detection.model.network import build_network
 from detection.model.optimizer import DetectorMuon
-from detection.model.prediction_model import _letterbox
 from detection.model.training_model import TrainingModel
 from detection.snapshot import load_network, save_snapshot
-from helpers import noise
+from helpers import noise, small_network
 
 LEVELS = [Level(stride, 256 // stride, 256 // stride) for stride in (8, 16, 32)]
 POINTS = sum(level.rows * level.columns for level in LEVELS)
-
-
-def network(fpn="simple", n_stage=3, min_stride=8, backbone="compact"):
-    return build_network(2, backbone=backbone, weights="none", fpn=fpn, n_stage=n_stage, min_stride=min_stride, width=8)
 
 
 def targets(boxes, size, ignored=False):
@@ -37,7 +32,9 @@ def targets(boxes, size, ignored=False):
 @pytest.mark.parametrize("fpn", ["fpn", "pan", "bifpn", "simple"])
 @pytest.mark.parametrize("n_stage", [3, 4, 5])
 def test_each_neck_trains_saves_and_loads_at_odd_sizes(fpn, n_stage, tmp_path):
-    model = TrainingModel(network(fpn, n_stage), Card(class_names=("a", "b"), image_size=Size(500, 500)))
+    model = TrainingModel(
+        small_network("compact", fpn, n_stage), Card(class_names=("a", "b"), image_size=Size(500, 500))
+    )
     model.compile(optimizer=DetectorMuon(), run_eagerly=True)
     before = model.network.get_layer("stem").get_weights()[0]
     for size in (Size(500, 500), Size(333, 517)):
@@ -55,7 +52,7 @@ def test_each_neck_trains_saves_and_loads_at_odd_sizes(fpn, n_stage, tmp_path):
 
 @pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv3small"])
 def test_other_backbones_fit_the_neck_at_stride_4(backbone):
-    outputs = network("pan", 5, 4, backbone)(np.zeros((1, 77, 133, 3), np.float32))
+    outputs = small_network(backbone, "pan", 5, 4)(np.zeros((1, 77, 133, 3), np.float32))
     maps = [x for name, x in outputs.items() if name.startswith("logits_")]
     assert outputs["boxes"].shape[1] == sum(x.shape[1] * x.shape[2] for x in maps) > 800
 
@@ -73,7 +70,7 @@ def test_every_box_gets_a_positive():
 
 
 def test_background_is_learnt_unless_it_is_ignored():
-    outputs, size = network()(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
+    outputs, size = small_network()(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
     empty, ignored = (detection_losses(outputs, targets([0] * 4, size, flag)) for flag in (False, True))
     assert empty["class_loss"] > 0
     assert empty["box_loss"] == ignored["class_loss"] == 0
@@ -83,7 +80,7 @@ def test_background_is_learnt_unless_it_is_ignored():
 def test_the_graph_letterboxes_as_the_host_does(size):
     image = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
     on_host, scale = letterbox(image, Size(96, 64))
-    in_graph, fitted, original = _letterbox(keras.ops.array(image[None]), Size(96, 64))
+    in_graph, fitted, original = postprocess.letterbox(keras.ops.array(image[None]), Size(96, 64))
     assert np.abs(np.asarray(in_graph[0]) - on_host).max() <= 1
     np.testing.assert_allclose(fitted / original, scale, rtol=1e-6)
 
@@ -113,7 +110,7 @@ def test_the_sides_loss_is_least_where_the_decoded_box_is_true():
     @tf.function
     def descend():
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(losses._sides_loss(logits, distances))
+            loss = tf.reduce_sum(losses._distribution_focal_loss(logits, distances))
         logits.assign_sub(7 * tape.gradient(loss, logits))
 
     for _ in range(2000):

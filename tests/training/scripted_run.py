@@ -42,6 +42,8 @@ if __name__ == "__main__":
     if len(sys.argv) > 3:
         devices = [tf.config.LogicalDeviceConfiguration()] * int(sys.argv[3])
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
+    if os.environ.get("SMOOTH"):
+        keras.layers.ReLU.call = lambda self, inputs: keras.ops.silu(inputs)
     if name := os.environ.get("DIE_SAVING"):
         die_in_a_save(name)
     witness = Witness()

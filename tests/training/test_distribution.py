@@ -1,15 +1,19 @@
 import json
 import signal
 import socket
+from functools import partial
 
 import numpy as np
 import pytest
 
-from helpers import TINY, cli, finish, flags, start_run
+import helpers
+from helpers import TINY, cli, finish, flags
 
-# Four epochs of two steps, after which the scripted score stops the run. At a higher rate, one ReLU that rounding
-# tips over can grow past the tolerance; at this one, weights still move fifty times as far as that allows.
-OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "lr": 1e-4, "resume": True}
+# Four epochs of two steps, after which the scripted score stops the run.
+OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "resume": True}
+# Sums in another order round differently. In about one run of fifteen that tips a ReLU over its kink, whose gradient
+# then moves weights by 5e-4. With a smooth activation they stay within 1e-6, so that any real difference shows.
+start_run = partial(helpers.start_run, SMOOTH="1")
 
 
 def start_workers(data, folder, **second_worker):

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from boxwright import InputError
-from detection.options import gather
+from detection.config.parsing import gather
 from detection.training.folder import write_config
 from detection.training.plan import make_plan
 from helpers import noise, write, write_voc

@@ -2,11 +2,10 @@ import keras
 import pytest
 
 from boxwright import train
-from detection.config import Config
 from detection.training.plan import make_plan
 from detection.training.schedule import Schedule
 from detection.training.state import Position
-from helpers import TINY
+from helpers import TINY, config_of
 
 
 @pytest.mark.parametrize(
@@ -28,8 +27,8 @@ def test_the_default_patience_follows_the_length_of_the_run(shapes, options, exp
 
 def test_a_timed_run_that_ran_out_of_default_patience_goes_on_only_with_more():
     position = Position(run_id="", epoch=30, history=[{"seconds": 10}] * 30)
-    position.ended_under = Schedule(Config(time_limit=10), 0).limits(position)
-    ended = [Schedule(Config(time_limit=10, patience=each), 0).has_ended(position) for each in (None, 20, 21)]
+    position.ended_under = Schedule(config_of(time_limit=10), 0).limits(position)
+    ended = [Schedule(config_of(time_limit=10, patience=each), 0).has_ended(position) for each in (None, 20, 21)]
     assert ended == [True, True, False]
 
 

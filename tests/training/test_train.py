@@ -9,18 +9,17 @@ import tensorflow as tf
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from boxwright import InputError, load, train
-from detection.callbacks.loggers import TensorBoardLogger
-from detection.config import Config
+from boxwright import InputError, build_models, load, load_dataset, train
+from detection.backend import functions, startup
+from detection.callbacks.loggers import Logger
 from detection.errors import RunError
 from detection.model.losses import detection_losses
 from detection.snapshot import load_network, read_card
-from detection.training import wiring
+from detection.training import fitting
+from detection.training.callbacks.steps import StepMeter
 from detection.training.schedule import Schedule, plan_augmentation
 from detection.training.state import Position
-from detection.training.stepper import Stepper
-from eval.callback import compile_model
-from helpers import TINY, cli, flags, noise, public_data, python, write, write_voc
+from helpers import TINY, cli, config_of, flags, noise, public_data, python, write, write_voc
 
 SHORT = TINY | {"epochs": 1, "steps_per_epoch": 2}
 
@@ -67,7 +66,7 @@ def test_a_watched_run_from_a_config_file(shapes, tmp_path, monkeypatch):
 
 
 def test_a_failing_logger_ends_nothing(tmp_path, capsys):
-    logger = TensorBoardLogger(write(tmp_path / "a_file", ""))
+    logger = Logger("TensorBoard", functions.tensorboard_session(write(tmp_path / "a_file", "") / "logs"))
     logger.on_train_begin(), logger.on_epoch_end(0, {"loss": 1}), logger.on_train_end()
     assert capsys.readouterr().err.count("goes on without it") == 1
 
@@ -97,16 +96,16 @@ def test_fine_tuning_keeps_shared_classes_and_the_held_out_images(overfitted, tm
 def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
     """On a clock that each step moves by a second."""
     now = [0.0]
-    monkeypatch.setattr("detection.training.stepper.time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    monkeypatch.setattr("detection.training.api.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    for module in ("run", "callbacks.base", "callbacks.steps"):
+        monkeypatch.setattr(f"detection.training.{module}.time", Mock(monotonic=lambda: now[0]))
     clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: now.__setitem__(0, now[0] + 1))
-    streams, make = [], wiring.training_batches
-    monkeypatch.setattr(wiring, "training_batches", lambda plan: streams.append(make(plan)) or streams[0])
+    streams, make = [], fitting.training_batches
+    monkeypatch.setattr(fitting, "training_batches", lambda plan: streams.append(make(plan)) or streams[0])
     run = train(
         "voc", shapes, time_limit=0.5, steps_per_epoch=7, eval_every=9, snapshots=False, callbacks=[clock], **TINY
     )
     assert 20 < now[0] <= 30
-    assert 0.5 < streams[0].in_place_from / now[0] < 0.8
+    assert 0.5 < streams[0].augment_until_step / now[0] < 0.8
     assert run.history[-1]["learning_rate"] < 0.05 * run.history[0]["learning_rate"]
     assert run.best_epoch == run.epochs_run
     assert sorted(path.name for path in run.folder.iterdir() if path.name[0] != ".") == [
@@ -118,11 +117,11 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
 
 @pytest.mark.parametrize(("epochs", "expected"), [(5, (False, 30)), (20, (True, 120)), (100, (True, 900))])
 def test_a_run_ends_in_place_for_two_fifths_or_ten_passes(epochs, expected):
-    assert plan_augmentation(Config(epochs=epochs, steps_per_epoch=10), images=40) == pytest.approx(expected)
+    assert plan_augmentation(config_of(epochs=epochs, steps_per_epoch=10), images=40) == pytest.approx(expected)
 
 
 def test_the_rate_warms_up_and_decays():
-    schedule = Schedule(Config(epochs=100, steps_per_epoch=1, lr=1.0), 0)
+    schedule = Schedule(config_of(epochs=100, steps_per_epoch=1, lr=1.0), 0)
     rates = [schedule.learning_rate(Position(run_id="", epoch=step, step=step)) for step in range(100)]
     assert (np.argmax(rates), round(max(rates), 1), round(rates[-1], 2)) == (7, 1, 0.02)
 
@@ -144,7 +143,7 @@ def test_precisions_and_xla_learn_with_one_trace(shapes, options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keras.Model, "train_step", lambda self, data: traces.append(1) or call(self, data))
         # Both epochs then see the same pictures, and their losses can be compared.
-        patch.setattr(wiring, "plan_augmentation", lambda *arguments: (False, 0))
+        patch.setattr(fitting, "plan_augmentation", lambda *arguments: (False, 0))
         run = train(
             "voc", shapes, callbacks=[Look()], **TINY | options | {"epochs": 2, "steps_per_epoch": 10, "image_size": 32}
         )
@@ -195,20 +194,22 @@ def test_an_image_that_vanishes_in_mid_run_is_named(shapes, tmp_path):
 
 
 def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
-    monkeypatch.setattr(Stepper, "_train", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
+    monkeypatch.setattr(StepMeter, "before_step", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
     assert "Lower --batch-size" in said.err
 
 
-def test_the_command_never_gives_the_network_a_single_image(shapes, monkeypatch):
-    """With oneDNN, which the command turns on, some processors take hundreds of times as long for one."""
-    sizes = []
+def test_forced_onednn_never_gets_a_single_image(monkeypatch):
+    """With it, some processors take hundreds of times as long for one image as for two."""
+    run = functions.image_function(lambda images: {"seen": tf.fill(tf.shape(images)[:1], tf.shape(images)[0])})
+    assert run(np.zeros((1, 8, 8, 3), np.uint8))["seen"].tolist() == [1]
+    monkeypatch.setattr(startup, "forced_onednn", True)
+    assert [run(np.zeros((count, 8, 8, 3), np.uint8))["seen"].tolist() for count in (1, 3)] == [[2], [3, 3, 3]]
 
-    def watched(model):
-        compiled = compile_model(model)
-        return lambda images: sizes.append(len(images)) or compiled(images)
 
-    monkeypatch.setattr("detection.training.validation.compile_model", watched)
-    assert cli("train", "voc", shapes, *flags(SHORT)).status == 0
-    assert sizes == [4, 2]
+def test_a_mixed_precision_run_exports_and_is_fine_tuned_in_float32(shapes):
+    run = train("voc", shapes, precision="mixed_bfloat16", **SHORT)
+    exported, _ = load_network(load(run.folder).export("detector.keras"))
+    tuned = build_models(load_dataset("voc", shapes), weights=run.folder)[0].network
+    assert {layer.compute_dtype for layer in (*exported.layers, *tuned.layers)} == {"float32"}

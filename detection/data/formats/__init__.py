@@ -1,1 +1,1 @@
-"""One module a format. Each has `read(reading)`, and `recognizes(files)` for the hint when FORMAT is wrong."""
+"""Reads and writes datasets: one module a format, and `table.FORMATS` to list them."""

@@ -1,9 +1,10 @@
 """COCO: a JSON file for each split, in the official layout, in Roboflow's, or on its own."""
 
 import gc
+import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -14,14 +15,14 @@ import numpy as np
 
 from detection.boxes import Size
 from detection.data.dataset import Record
-from detection.data.files import Files, stem_of
+from detection.data.formats.files import Files, stem_of
 from detection.data.formats.json_files import identifier, number, read_json
 from detection.data.formats.reading import Reading, stated_size
+from detection.data.formats.text import MAX_COORDINATE, clean, marked_encoding, parse_flag
+from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
 from detection.data.problems import BadFileError
-from detection.data.text import MAX_COORDINATE, clean, marked_encoding, parse_flag
 from eval.types import Truth
 
-PLACE = "annotation"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:')
 _NUMERIC = frozenset([int, float])
@@ -80,15 +81,12 @@ def read(reading: Reading) -> None:
             with _collector_paused():
                 records = _read_file(reading, source, split)
         except BadFileError as error:
-            reading.report("error", "unreadable annotation file", source, str(error), split)
-            if split:
-                reading.splits.setdefault(split, [])
+            reading.report_unreadable(source, error, split)
             continue
         own_name = stem_of(source).removeprefix("instances_")
         if len(sources) > 1 and (split is None or splits.count(split) > 1) and own_name != split:
             reading.splits[own_name] += records  # such as train2014 beside train2017
-    if not reading.chosen_file:
-        reading.report_unlabelled_images()
+    reading.report_unlabelled_images()
 
 
 def _is_annotation_file(reading: Reading, path: str) -> bool:
@@ -225,3 +223,33 @@ def _distribute(rows: np.ndarray, records: list[Record]) -> None:
     bounds = np.searchsorted(rows[:, 0], np.arange(len(records) + 1)).tolist()
     for record, (start, end) in zip(records, pairwise(bounds), strict=True):
         record.truth, record.places = truth[start:end], places[start:end]
+
+
+def _document(images: Iterable[Labelled], class_names: Sequence[str]) -> dict[str, Any]:
+    listed: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for image_id, (file_name, size, truth) in enumerate(images, 1):
+        listed.append({"id": image_id, "file_name": file_name, "width": size.width, "height": size.height})
+        for index, (x1, y1, x2, y2) in enumerate(truth.boxes.tolist()):
+            annotations.append(
+                {"id": len(annotations) + 1, "image_id": image_id, "category_id": int(truth.labels[index]) + 1}
+                | {"bbox": [round(value, 4) for value in (x1, y1, x2 - x1, y2 - y1)]}
+                | {"area": round(float(truth.area[index]), 4), "iscrowd": int(truth.ignored[index])}
+                | ({"difficult": 1} if truth.difficult[index] else {})
+            )
+    categories = [{"id": number, "name": name} for number, name in enumerate(class_names, 1)]
+    return {"info": {}, "licenses": [], "images": listed, "annotations": annotations, "categories": categories}
+
+
+def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+    write_file(folder / "_annotations.coco.json", json.dumps(_document(images, class_names)))
+
+
+def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
+    for split, records in splits.items():
+        document = _document(copy_images(records, folder / split, UniqueStems()), class_names)
+        write_file(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+
+
+_LOSSES = {"difficult": "COCO has no difficult flag: {} are written as crowds, which scoring also ignores"}
+WRITER = Writer(_write_dataset, _write_labels, _LOSSES)

@@ -6,15 +6,14 @@ from contextlib import suppress
 
 from detection.boxes import Size
 from detection.data.dataset import Record
-from detection.data.files import Files, stem_of
 from detection.data.formats.csv_table import CORNERS, Table, read_rows, read_table, read_text
+from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import Box, Reading, set_boxes, stated_size
+from detection.data.formats.text import parse_flag, parse_number
 from detection.data.problems import BadFileError
-from detection.data.split_names import usual_split_name
-from detection.data.text import parse_flag, parse_number
+from detection.data.splits.names import usual_split_name
 from detection.errors import suggest
 
-PLACE = "line"
 _SUFFIXES = (".csv", ".tsv")
 _BOX_COLUMNS = (*CORNERS, "centre_x", "centre_y", "box_width", "box_height")
 
@@ -38,11 +37,8 @@ def read(reading: Reading) -> None:
                     raise BadFileError(message)
                 reading.report("warning", "CSV of another kind", source, message)
         except BadFileError as error:
-            reading.report("error", "unreadable annotation file", source, str(error), split)
-            if split:
-                reading.splits.setdefault(split, [])
-    if not reading.chosen_file:
-        reading.report_unlabelled_images()
+            reading.report_unreadable(source, error, split)
+    reading.report_unlabelled_images()
 
 
 def _read_classes(reading: Reading, path: str) -> bool:

@@ -5,8 +5,8 @@ import io
 import re
 from typing import NamedTuple
 
+from detection.data.formats.text import MAX_DATASET_FILE_BYTES, clean, decode, read_bytes
 from detection.data.problems import BadFileError
-from detection.data.text import MAX_DATASET_FILE_BYTES, clean, decode, read_bytes
 
 CORNERS = ("x1", "y1", "x2", "y2")
 _HEADERLESS = ("image", *CORNERS, "class")

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from detection.data.formats.text import MAX_DATASET_FILE_BYTES, clean, decode, marked_encoding, parse_number, read_bytes
 from detection.data.problems import BadFileError
-from detection.data.text import MAX_DATASET_FILE_BYTES, clean, decode, marked_encoding, parse_number, read_bytes
 
 T = TypeVar("T")
 

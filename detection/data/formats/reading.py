@@ -1,20 +1,41 @@
-"""What the readers share: a place to put records, class names and problems as they are found."""
+"""What a format declares, and what its reader gets: a place for records, class names and problems."""
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from detection.boxes import Size
 from detection.data.dataset import Record
-from detection.data.files import Files
+from detection.data.formats.files import Files
+from detection.data.formats.text import clean
+from detection.data.formats.writing import Writer
 from detection.data.problems import BadFileError, Problem, Severity
-from detection.data.split_names import usual_split_name
-from detection.data.text import clean
+from detection.data.splits.names import usual_split_name
 from eval.types import Truth
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """A row of the table of formats. Nothing else may branch on a format's name."""
+
+    name: str
+    expected: str = ""  # what its datasets hold, for the message where none is found
+    suffixes: tuple[str, ...] = ()  # of the files that give it away as DATA
+    recognizes: Callable[[Files], bool] = lambda files: False  # for the hint where FORMAT is wrong
+    read: Callable[["Reading"], None] = lambda reading: None
+    writer: Writer | None = None
+    find_root: Callable[[Path], Path | None] = lambda file: None  # the dataset of a file that is kept apart from it
+    protocol: str = "coco"  # the default meaning of mAP
+    place: str = "line"  # what `Record.places` counts
+    box_form: Literal["xyxy", "xywh", "fractions"] = "xyxy"  # as written; readers give corners
+    first_pixel: int = 0  # 1 where corners are inclusive and count from 1
+    has_file_per_image: bool = False
+    holds_shapes: bool = False  # polygons, masks or keypoints, which are not read
 
 
 class Box(NamedTuple):
@@ -76,11 +97,16 @@ class Reading:
             self.splits[split].append(record)
         return record
 
+    def report_unreadable(self, file: str, error: BadFileError, about: Record | str | None = None) -> None:
+        self.report("error", "unreadable annotation file", file, str(error), about)
+        if isinstance(about, str):
+            self.splits.setdefault(about, [])
+
     def report_unlabelled_images(self) -> None:
-        """Only in folders that hold labelled ones: elsewhere they are masks, previews or other data."""
+        """Warn of them in folders that hold labelled ones: elsewhere they are masks, previews or other data."""
         labelled = {record.path for record in self.records if record.path}
         folders = {posixpath.dirname(path) for path in labelled}
-        for path in self.files.images if self.need_images else ():
+        for path in self.files.images if self.need_images and not self.chosen_file else ():
             if path not in labelled and posixpath.dirname(path) in folders:
                 message = "is left out. To train on it as background, list it in the labels without a box."
                 self.report("warning", "image without labels", path, message)

@@ -3,20 +3,23 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from xml.etree.ElementTree import Element, ParseError
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
 
+import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from detection.boxes import Size
 from detection.data.dataset import Record
-from detection.data.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
+from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
 from detection.data.formats.reading import Box, Reading, set_boxes, stated_size
+from detection.data.formats.text import MAX_NESTING, clean, decode, parse_flag, parse_number, read_bytes, read_lines
+from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
 from detection.data.problems import BadFileError
-from detection.data.split_names import usual_split_name
-from detection.data.text import MAX_NESTING, clean, decode, parse_flag, parse_number, read_bytes, read_lines
+from detection.data.splits.names import usual_split_name
 
-PLACE = "object"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w.-]+)")
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
@@ -38,7 +41,7 @@ def read(reading: Reading) -> None:
             root = _parse(source)
         except BadFileError as error:
             record = reading.add(source, [stem_of(source)], split)
-            reading.report("error", "unreadable annotation file", source, str(error), record)
+            reading.report_unreadable(source, error, record)
             continue
         if root.tag == "annotation":
             _read_annotation(reading, source, root, split)
@@ -139,7 +142,7 @@ def _read_list(reading: Reading, path: str, split: str, by_name: dict[str, list[
     try:
         lines = read_lines(path)
     except BadFileError as error:
-        reading.report("error", "unreadable annotation file", path, str(error))
+        reading.report_unreadable(path, error)
         return []
     if "_" in stem_of(path) and all(_CLASS_LIST_ROW.fullmatch(line) for _, line in lines):
         return []  # the devkit's cat_train.txt, which says which images show a cat
@@ -156,3 +159,44 @@ def _read_list(reading: Reading, path: str, split: str, by_name: dict[str, list[
             reading.report("warning", "listed image without labels", path, message, split)
         members += matches
     return members
+
+
+def _xml(image: Labelled, class_names: Sequence[str]) -> str:
+    def add(parent: Element, **children: object) -> None:
+        for tag, text in children.items():
+            SubElement(parent, tag).text = str(text)
+
+    root = Element("annotation")
+    add(root, filename=image.file_name)
+    add(SubElement(root, "size"), width=image.size.width, height=image.size.height, depth=3)
+    # Whole pixels, which many readers insist on, and two at least, since equal corners mean an empty box.
+    low = np.maximum(0, np.minimum(np.rint(image.truth.boxes[:, :2]), np.subtract(image.size, 2))).astype(int)
+    high = np.maximum(np.rint(image.truth.boxes[:, 2:]), low + 2).astype(int)
+    for (x1, y1), (x2, y2), label, ignored in zip(low, high, image.truth.labels, image.truth.ignored, strict=True):
+        element = SubElement(root, "object")
+        add(element, name=class_names[label], pose="Unspecified", truncated=0, difficult=int(ignored))
+        add(SubElement(element, "bndbox"), xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
+    indent(root)
+    return tostring(root, encoding="unicode") + "\n"
+
+
+def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+    for image in images:
+        write_file(folder / f"{stem_of(image.file_name)}.xml", _xml(image, class_names))
+
+
+def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
+    records = list(dict.fromkeys(record for members in splits.values() for record in members))
+    images = copy_images(records, folder / "JPEGImages", UniqueStems())
+    _write_labels(images, class_names, folder / "Annotations")
+    lines = {record: f"{stem_of(image.file_name)}\n" for record, image in zip(records, images, strict=True)}
+    for split, members in splits.items():
+        write_file(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(lines[each] for each in members))
+
+
+_LOSSES = {
+    "crowds": "VOC has no crowds: {} are marked difficult",
+    "fractions": "VOC has whole pixels: {} are rounded",
+    "class list": "VOC has no list of classes: their order is lost, as are those without a box",
+}
+WRITER = Writer(_write_dataset, _write_labels, _LOSSES)

@@ -3,20 +3,25 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import yaml
 
 from detection import console
 from detection.data.dataset import Record
-from detection.data.files import Files, stem_of
+from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import Box, Reading, set_boxes
+from detection.data.formats.text import parse_number, read_lines
+from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
 from detection.data.formats.yolo_layout import MAX_CLASSES, Layout, find_layout, is_image_list, is_name_file, locate
 from detection.data.problems import BadFileError
-from detection.data.split_names import usual_split_name
-from detection.data.text import parse_number, read_lines
+from detection.data.splits.names import usual_split_name
 
-PLACE = "line"
 _ROW = re.compile(r"\d+(\.0*)?([\s,;]+[-+.\deE]+){4,}")
-_MAX_FRACTION = 1.5  # a box may stick out of its image, but beyond this the numbers are pixels or percent
+MAX_FRACTION = 1.5  # a box may stick out of its image, but beyond this the numbers are pixels or percent
 
 
 def recognizes(files: Files) -> bool:
@@ -59,7 +64,7 @@ def _read_rows(reading: Reading, record: Record, labels: dict[int, int] | None) 
     try:
         lines = read_lines(record.source)
     except BadFileError as error:
-        reading.report("error", "unreadable annotation file", record.source, str(error), record)
+        reading.report_unreadable(record.source, error, record)
         return
     boxes = []
     for number, line in lines:
@@ -84,7 +89,7 @@ def _box(line: str, place: int, labels: dict[int, int] | None) -> Box:
             f"it has {len(values)} numbers after the class. Write x, y, width, height, or a polygon's points, "
             "without a score or keypoints."
         )
-    if (largest := max(map(abs, values))) > _MAX_FRACTION:
+    if (largest := max(map(abs, values))) > MAX_FRACTION:
         raise BadFileError(f"{largest:g} is no fraction of the image. Divide pixels by the image's width and height.")
     if len(values) == 4:
         x, y, width, height = values
@@ -160,5 +165,37 @@ def _read_list(reading: Reading, path: str, split: str) -> list[str]:
                 message = f"line {number}: {line!r} was not found, and is left out."
                 reading.report("warning", "listed image missing", path, message, split)
     except BadFileError as error:
-        reading.report("error", "unreadable annotation file", path, str(error))
+        reading.report_unreadable(path, error)
     return images
+
+
+def _rows(image: Labelled) -> str:
+    truth = image.truth[~image.truth.iscrowd]
+    low, high = truth.boxes[:, :2] / image.size, truth.boxes[:, 2:] / image.size
+    rows = zip(truth.labels, np.hstack([(low + high) / 2, high - low]), strict=True)
+    return "".join(f"{label} {' '.join(f'{value:.7f}' for value in box)}\n" for label, box in rows)
+
+
+def _write_rows(images: Sequence[Labelled], folder: Path) -> None:
+    for image in images:
+        write_file(folder / f"{stem_of(image.file_name)}.txt", _rows(image))
+
+
+def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+    _write_rows(images, folder)
+    write_file(folder / "classes.txt", "".join(f"{name}\n" for name in class_names))
+
+
+def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
+    for split, records in splits.items():
+        stems = UniqueStems(["classes", "labels", "names"])
+        _write_rows(copy_images(records, folder / "images" / split, stems), folder / "labels" / split)
+    settings = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(class_names))}
+    write_file(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+
+
+_LOSSES = {
+    "crowds": "YOLO has no crowds: {} are left out",
+    "difficult": "YOLO has no difficult flag: {} become ordinary",
+}
+WRITER = Writer(_write_dataset, _write_labels, _LOSSES)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from detection.data.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
+from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
 from detection.data.formats.reading import Reading
+from detection.data.formats.text import MAX_NESTING, clean, decode, read_bytes, read_lines
 from detection.data.problems import BadFileError
-from detection.data.split_names import usual_split_name
-from detection.data.text import MAX_NESTING, clean, decode, read_bytes, read_lines
+from detection.data.splits.names import usual_split_name
 
 NAME_FILES = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "predefined_classes.txt", "classes.labels")
 MAX_CLASSES = 100_000
@@ -51,7 +51,7 @@ def find_layout(reading: Reading) -> Layout | None:
                 raise BadFileError(f"numbers the classes differently than {first}. Give the right one as DATA.")
         return layout._replace(names=names or None)
     except BadFileError as error:
-        reading.report("error", "unreadable annotation file", source, str(error))
+        reading.report_unreadable(source, error)
         return None
 
 

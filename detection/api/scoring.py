@@ -1,0 +1,103 @@
+"""The one way from models or detections files and a split to figures: for `evaluate`, `score` and `compare`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detection import console
+from detection.config.parsing import checked, gather
+from detection.data.dataset import Dataset, result_keys
+from detection.data.formats.detections import read_detections
+from detection.data.splits.public import data_options
+from detection.data.splits.selection import select
+from detection.errors import InputError
+from detection.inference.evaluation import DEFAULT_BATCH_SIZE, Tiling, choose_tile, rules_for, run_model
+from detection.inference.runtimes import Runtime, open_runtime
+from detection.report.findings import analyze_records
+from eval.analysis import comparison
+from eval.scoring import Rules, Scores, score
+from eval.types import ImageResult, Results
+
+Subject = Runtime | Path  # a model, or a detections file
+SCORING_OPTIONS = ("images", "classes", "skip_bad_files", "protocol", "iou_threshold", "coco_engine", "max_detections")
+
+
+class Scoring:
+    """The images and the rules that `subjects` are scored by. `options` are `SCORING_OPTIONS` and `batch_size`."""
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        format: str | Dataset,
+        data: str | Path | None,
+        *,
+        split: str | None = None,
+        tile: Tiling = None,
+        report: str | Path | None = None,
+        **options: Any,
+    ) -> None:
+        # A bare --report could otherwise swallow a path that follows it, and overwrite that.
+        if report and not str(report).lower().endswith((".html", ".htm")):
+            raise InputError(f"--report {report} must end in .html.")
+        if isinstance(format, Dataset):
+            data_options(format, data, {})  # which refuses a second DATA
+        chosen, cards = gather(options), [each.card for each in subjects if isinstance(each, Runtime)]
+        tiled = any([choose_tile(tile, card) for card in cards])  # noqa: C419  (each is checked)
+        self.dataset, self.split, self.records = select(
+            format,
+            data,
+            cards=cards,
+            split=split,
+            need_images=bool(cards),
+            open_images=bool(cards or report or len(subjects) > 1),
+            **{name: chosen[name] for name in ("images", "classes", "skip_bad_files") if name in chosen},
+        )
+        rules = (
+            rules_for(cards[0], self.records, tiled=tiled) if cards else Rules(protocol=self.dataset.format.protocol)
+        )
+        given = {name: chosen[name] for name in ("protocol", "iou_threshold", "max_detections") if name in chosen}
+        self.rules = replace(rules, engine=chosen.get("coco_engine", rules.engine), **given)
+        self._subject, self._report = subjects[0], report
+        self._tile, self._batch_size = tile, chosen.get("batch_size", DEFAULT_BATCH_SIZE)
+        self._by_key = {key: record for record, key in result_keys(self.records).items()}
+
+    def results_of(self, subject: Subject) -> Results:
+        if not isinstance(subject, Runtime):
+            return read_detections(subject, self.dataset, self.records)
+        names, tile = self.dataset.class_names, choose_tile(self._tile, subject.card)
+        results = run_model(subject, self.records, names, tile=tile, batch_size=self._batch_size)
+        # Two models may number their classes differently.
+        labels = np.array([names.index(name) if name in names else -1 for name in subject.card.class_names], np.int32)
+        return {
+            key: ImageResult(truth, replace(found, labels=labels[found.labels])[labels[found.labels] >= 0])
+            for key, (truth, found) in results.items()
+        }
+
+    def figures(self, results: Results, *, analyze: bool = False) -> tuple[dict[str, Any], Scores]:
+        """Score the results. The analysis is added if it is asked for, or written as the report."""
+        if not (analyze or self._report):
+            scores = score(results, self.dataset.class_names, self.rules)
+            return scores.to_dict() | {"split": self.split}, scores
+        analysis = analyze_records(results, self.dataset.class_names, self.rules, self._by_key)
+        if self._report:
+            from detection.report.page import write_report
+
+            subject = str(getattr(self._subject, "path", self._subject))
+            path = Path(self._report).expanduser()
+            write_report(path, analysis, results, self._by_key, subject=subject, split=self.split)
+            console.say(f"Wrote {self._report}")
+        return analysis.to_dict() | {"split": self.split}, analysis.scores
+
+    def comparison(self, first: Subject, second: Subject) -> dict[str, Any]:
+        groups = {key: record.group or record.name for key, record in self._by_key.items()}
+        results = self.results_of(first), self.results_of(second)
+        return comparison.compare(*results, self.dataset.class_names, self.rules, groups) | {"split": self.split}
+
+
+def open_subject(path: Any, max_detections: Any = None) -> Subject:
+    if str(path).lower().endswith(".json"):
+        return Path(path)
+    return open_runtime(path, max_detections=checked("max_detections", max_detections))

@@ -1,0 +1,1 @@
+"""What only TensorFlow offers: devices, strategies, graph functions, NMS and fused ops."""

@@ -1,0 +1,96 @@
+"""The letterbox and NMS as graph ops, in the forms that TensorFlow, ONNX Runtime and LiteRT all compute alike."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from detection.boxes import PAD_VALUE, Size, candidate_count, fitted_side
+from detection.card import Card, ExportFacts
+
+
+def detect(network: Any, images: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
+    """Letterbox uint8 images, run the network, and return its detections in the images' own pixels."""
+    pixels, fitted, original = letterbox(images, card.image_size)
+    raw = network(pixels, training=False)
+    outputs = {"boxes": tf.maximum(raw["boxes"], 0.0), "scores": raw["scores"]}
+    if facts.nms:
+        boxes = tf.minimum(outputs["boxes"], np.array(card.image_size * 2, np.float32))
+        outputs = suppress(boxes, raw["scores"], card, facts)
+    return outputs | {"boxes": tf.minimum(outputs["boxes"] * (original / fitted), original)}
+
+
+def letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
+    """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
+    if tuple(images.shape[1:3]) == (canvas.height, canvas.width):
+        return tf.cast(images, tf.float32), np.array(canvas * 2, np.float32), np.array(canvas * 2, np.float32)
+    height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
+    fitted_width = tf.maximum(1, fitted_side(width, canvas.width, height, canvas.height, tf.minimum))
+    fitted_height = tf.maximum(1, fitted_side(height, canvas.height, width, canvas.width, tf.minimum))
+    resized = tf.floor(tf.image.resize(tf.cast(images, tf.float32), [fitted_height, fitted_width]) + 0.5)
+    margins = [[0, 0], [0, canvas.height - fitted_height], [0, canvas.width - fitted_width], [0, 0]]
+    padded = tf.pad(resized - PAD_VALUE, margins) + PAD_VALUE
+    sizes = (tf.cast(tf.stack(size * 2), tf.float32) for size in ([fitted_width, fitted_height], [width, height]))
+    return tf.reshape(padded, (-1, canvas.height, canvas.width, 3)), next(sizes), next(sizes)
+
+
+def suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
+    """Run greedy NMS on boxes [batch, points, 4] and scores [batch, points, classes], and pad the result."""
+    _, point_count, class_count = scores.shape
+    count = min(point_count * class_count, candidate_count(card.max_detections))
+    scores, slots = tf.math.top_k(tf.reshape(scores, (-1, point_count * class_count)), count)
+    # Runtimes break ties between equal scores differently, so NMS gets ranks.
+    ranks = tf.cast(scores >= facts.score_threshold, tf.float32) * np.arange(count, 0, -1, dtype=np.float32)
+    # Each class moves to a square of its own in a plane, which keeps the numbers small enough for float32.
+    side, classes = math.ceil(math.sqrt(class_count)), np.arange(class_count) * (not facts.class_agnostic)
+    shifts = np.float32(np.stack([classes % side, classes // side] * 2, axis=1) * (max(card.image_size) + 2))
+    points = slots // class_count
+    boxes, labels = _take(boxes, points), slots - points * class_count
+    low, high = boxes[..., :2], boxes[..., 2:]
+    # Runtimes also differ on empty boxes.
+    apart = tf.concat([low, tf.maximum(high, low + 0.25)], axis=2) + tf.gather(shifts, labels)
+    kept = _survivors(apart, ranks, card.max_detections, facts.nms_threshold)
+
+    real = tf.cast(kept >= 0, tf.int32)
+    kept, shown = kept * real, tf.cast(real, tf.float32)
+    return {
+        "boxes": _take(tf.concat([low, tf.maximum(high, low)], axis=2), kept) * shown[..., None],
+        "scores": _take(scores, kept) * shown,
+        "labels": (_take(labels, kept) + 1) * real - 1,
+        "num_detections": tf.reduce_sum(real, axis=1),
+    }
+
+
+def _take(values: Any, indices: Any) -> Any:
+    """Each image's own rows: values [batch, N, ...] and indices [batch, K] give [batch, K, ...]."""
+    starts = tf.range(indices.shape[0] or tf.shape(indices)[0])[:, None] * values.shape[1]
+    return tf.gather(tf.reshape(values, (-1, *values.shape[2:])), indices + starts)
+
+
+def _survivors(boxes: Any, ranks: Any, limit: int, iou_threshold: float) -> Any:
+    """[batch, limit] indices, padded with -1."""
+
+    def of_image(index: Any) -> Any:
+        kept, found = tf.raw_ops.NonMaxSuppressionV4(
+            boxes=tf.gather(boxes, index),
+            scores=tf.gather(ranks, index),
+            max_output_size=limit,
+            iou_threshold=iou_threshold,
+            score_threshold=0.5,
+            pad_to_max_output_size=True,
+        )
+        real = tf.cast(np.arange(limit, dtype=np.int32) < found, tf.int32)
+        return tf.reshape((kept + 1) * real - 1, (1, limit))
+
+    if boxes.shape[0] == 1:  # no loop, which accelerators lack
+        return of_image(0)
+    # A plain loop that appends rows, since LiteRT miscompiles the tensor lists behind `map_fn`.
+    batch = tf.shape(boxes)[0]
+    _, table = tf.while_loop(
+        lambda index, table: index < batch,
+        lambda index, table: (index + 1, tf.concat([table, of_image(index)], axis=0)),
+        (0, tf.zeros((1, limit), tf.int32)),
+        shape_invariants=(tf.TensorShape(()), tf.TensorShape((None, limit))),
+    )
+    return table[1:]

@@ -1,0 +1,37 @@
+"""Every use of a private API of Keras or TensorFlow. Each has a test, and pyproject.toml caps their versions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+
+def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """Return a model and every layer inside it, at any depth."""
+    return model._flatten_layers()
+
+
+class OpenAdam(keras.optimizers.Adam):
+    """Keras' Adam, with access to its moments and a hook between the all-reduce and the update."""
+
+    def index_of(self, variable: Any) -> int:
+        return self._get_variable_index(variable)
+
+    def moments_of(self, variable: Any) -> tuple[Any, Any]:
+        return self._momentums[self.index_of(variable)], self._velocities[self.index_of(variable)]
+
+    def after_all_reduce(self, gradients: tuple[Any, ...]) -> list[Any]:
+        return list(gradients)
+
+    def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> list[tuple[Any, Any]]:
+        gradients, variables = zip(*super()._all_reduce_sum_gradients(grads_and_vars), strict=True)
+        return list(zip(self.after_all_reduce(gradients), variables, strict=True))
+
+
+def convert_partly_to_int8(converter: Any, float_nodes: Callable[[bytes], list[str]]) -> bytes:
+    """Calibrate and quantize in two stages, since the converter's public switches quantize every op or none."""
+    from tensorflow.lite.python.convert import mlir_quantize
+
+    converter._experimental_calibrate_only = True
+    calibrated = converter.convert()
+    return mlir_quantize(calibrated, denylisted_nodes=float_nodes(calibrated))

@@ -1,0 +1,150 @@
+"""Turns what a user wrote, in flags, a YAML file or a call, into checked `Options`."""
+
+import operator
+import os
+import re
+import reprlib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import yaml
+
+from backbones.catalog import PUBLISHED_WEIGHTS
+from detection.boxes import Size
+from detection.config.options import Options, Scope
+from detection.config.presets import preset_named
+from detection.errors import InputError, suggest
+
+OPTIONS = {option.name: option for option in fields(Options)}
+NAMED_WEIGHTS = ("auto", *PUBLISHED_WEIGHTS, "none")  # any other --weights is a path
+MIN_SIDE, MAX_SIDE = 32, 8192
+_BOUNDS = {
+    "least": (operator.ge, "at least"),
+    "above": (operator.gt, "above"),
+    "below": (operator.lt, "below"),
+    "most": (operator.le, "at most"),
+}
+_EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "tuple": "a list of names"}
+
+
+def flag(name: str) -> str:
+    return name.upper() if name in ("format", "data") else "--" + name.replace("_", "-")
+
+
+def gather(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
+    """Return the options that the user chose, checked one by one. Those given directly override the file's."""
+    chosen = {}
+    if file is not None:
+        written = _read_file(Path(file))
+        try:
+            chosen = gather(written)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from error
+    for written_name, value in options.items():
+        name = str(written_name).replace("-", "_")
+        refuse_other_options([name], OPTIONS)
+        if value is not None:
+            chosen[name] = checked(name, value)
+    return chosen
+
+
+def refuse_other_options(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"There is no option {name!r}.{suggest(name, known) or ' See --help.'}")
+
+
+def make_options(options: Mapping[str, Any]) -> Options:
+    """Check the options, and fill in the preset's. Paths become absolute, so that they hold from any folder."""
+    chosen = gather(options)
+    for name in ("data", "images", "val_data", "weights"):
+        if chosen.get(name) and not (name == "weights" and chosen[name] in NAMED_WEIGHTS):
+            chosen[name] = str(Path(chosen[name]).expanduser().absolute())
+    return Options(**{**preset_named(chosen.get("preset")).options, **chosen})
+
+
+def options_in(*scopes: Scope) -> list[str]:
+    return [name for name, option in OPTIONS.items() if option.metadata["scope"] in scopes]
+
+
+def checked(name: str, value: Any) -> Any:
+    option = OPTIONS[name]
+    plain = _plain(name, value)
+    try:
+        if isinstance(plain, bool) and "bool" not in str(option.type):
+            raise msgspec.ValidationError
+        converted = msgspec.convert(plain, option.type, strict=False)
+    except msgspec.ValidationError as error:
+        expected = next((words for kind, words in _EXPECTED.items() if kind in str(option.type)), "text")
+        raise InputError(f"{flag(name)} must be {expected}, not {reprlib.repr(value)}.") from error
+    if converted is None:
+        return option.default
+    if (choices := option.metadata.get("choices")) and converted not in (*choices, option.metadata.get("stored")):
+        listed = [str(choice) for choice in choices]
+        raise InputError(f"{flag(name)} is one of {', '.join(listed)}, not {value!r}.{suggest(str(value), listed)}")
+    if isinstance(converted, float) and not np.isfinite(converted):
+        raise InputError(f"{flag(name)} must be a finite number, not {value!r}.")
+    for rule, (holds, words) in _BOUNDS.items():
+        if rule in option.metadata and not holds(converted, option.metadata[rule]):
+            raise InputError(f"{flag(name)} must be {words} {option.metadata[rule]}, not {value!r}.")
+    if name in ("image_size", "tile") and converted != option.metadata.get("bare"):
+        parse_size(converted, flag(name))
+    return converted
+
+
+def parse_size(written: str | int, option: str) -> int | Size:
+    """Parse one side, or a width and a height."""
+    match = re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", str(written).strip().lower())
+    sides = [int(side) for side in match.groups() if side] if match else []
+    if not sides or not all(MIN_SIDE <= side <= MAX_SIDE for side in sides):
+        raise InputError(f"{option} is a side or WxH in pixels, from {MIN_SIDE} to {MAX_SIDE}, not {written!r}.")
+    return sides[0] if len(sides) == 1 else Size(*sides)
+
+
+def fraction(value: Any, option: str) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise InputError(f"{option} must be a number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def exact_size(written: str | int | tuple[int, int], option: str) -> Size:
+    """As `parse_size`, where one side means a square."""
+    size = parse_size("x".join(map(str, written)) if isinstance(written, tuple | list) else written, option)
+    return size if isinstance(size, Size) else Size(size, size)
+
+
+def _plain(name: str, value: Any) -> Any:
+    """Turn the spellings that come naturally in Python or YAML into the one form that the config stores."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bool):
+        bare = OPTIONS[name].metadata.get("bare")
+        return value if bare is None else (bare if value else None)
+    if name == "classes" and isinstance(value, str | list | tuple):
+        parts = [value] if isinstance(value, str) else [str(part) for part in value]
+        return parts[0].split(",") if len(parts) == 1 else parts
+    if isinstance(value, list | tuple) and name in ("image_size", "tile", "devices"):
+        return ("," if name == "devices" else "x").join(map(str, value))
+    if isinstance(value, int) and OPTIONS[name].type in (str, str | None):
+        return str(value)
+    if isinstance(value, str) and "float" in str(OPTIONS[name].type):
+        return re.sub(r"^\.(?=\d)", "0.", value)
+    return value
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        written = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"--config: cannot read {path}: {error.strerror}. Check the path.") from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"--config: {path} is not valid YAML. Mend it: {' '.join(str(error).split())}") from error
+    if not isinstance(written, dict | None):
+        raise InputError(f"--config: {path} must hold lines such as `epochs: 12`.")
+    return written or {}

@@ -1,0 +1,1 @@
+"""From records to the arrays that a model takes."""

@@ -1,0 +1,94 @@
+"""Random changes to training images that keep their boxes true."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from detection.boxes import PAD_VALUE, Size, size_of
+from eval.geometry import area
+
+# With less of it in view, an object is no fair target; nor is it background.
+_MIN_VISIBLE_SHARE = 0.3
+
+
+class Sample(NamedTuple):
+    image: np.ndarray
+    boxes: np.ndarray  # [N, 4]
+    labels: np.ndarray  # [N]
+    ignored: np.ndarray  # [N] bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    flip: str = "h"
+    rot90: bool = False
+    zoom: float = 1.35  # images shrink or grow by up to this factor
+    shift: float = 0.1  # of the canvas
+    colour: float = 1.0  # strength
+
+
+NO_AUGMENTATION = Augmentation(flip="none", zoom=1, shift=0, colour=0)
+
+
+def compose(samples: Sequence[Sample], canvas: Size, how: Augmentation, random: np.random.Generator) -> Sample:
+    """One sample placed on the canvas, or four as a mosaic (YOLOv4, Bochkovskiy et al. 2020).
+
+    They come at the scale that the model sees in use.
+    """
+    image = np.full((canvas.height, canvas.width, 3), PAD_VALUE, np.uint8)
+    regions = [(0, 0, *canvas)]
+    if len(samples) == 4:
+        x, y = (round(side * random.uniform(0.3, 0.7)) for side in canvas)
+        regions = [(0, 0, x, y), (x, 0, canvas.width, y), (0, y, x, canvas.height), (x, y, *canvas)]
+    parts = [_place(sample, image, region, how, random) for sample, region in zip(samples, regions, strict=True)]
+    boxes, labels, ignored = map(np.concatenate, zip(*parts, strict=True))
+    return Sample(image, boxes, labels, ignored)
+
+
+def _place(
+    sample: Sample, canvas: np.ndarray, region: tuple[int, ...], how: Augmentation, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draw the sample into a region of the canvas; return its boxes there, their labels, and which are ignored."""
+    corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
+    linear = _orientation(how, random) * math.exp(random.uniform(-1, 1) * math.log(how.zoom))
+    span = linear @ size_of(sample.image)
+    position = np.zeros(2)
+    if how.shift:
+        position = random.uniform(size=2) * (room - np.abs(span)) + random.uniform(-1, 1, 2) * how.shift * room
+    offset = position - np.minimum(span, 0)
+
+    # OpenCV counts from the centre of the first pixel, boxes from its corner.
+    matrix = np.column_stack([linear, offset + linear @ (0.5, 0.5) - 0.5])
+    canvas[region[1] : region[3], region[0] : region[2]] = cv2.warpAffine(
+        _recolour(sample.image, how.colour, random), matrix, room.tolist(), borderValue=(PAD_VALUE,) * 3
+    )
+
+    corners = sample.boxes.reshape(-1, 2, 2) @ linear.T + offset
+    moved = np.hstack([corners.min(axis=1), corners.max(axis=1)])
+    visible = np.clip(moved, 0, np.tile(room, 2))
+    present = area(visible) > 0
+    # A box that fills much of the region stays a target, however much of it is cut off.
+    fragment = area(visible) < _MIN_VISIBLE_SHARE * np.minimum(area(moved), room.prod())
+    return (visible + np.tile(corner, 2))[present], sample.labels[present], (sample.ignored | fragment)[present]
+
+
+def _orientation(how: Augmentation, random: np.random.Generator) -> np.ndarray:
+    """A [2, 2] matrix of the mirrorings and quarter turns that are allowed."""
+    mirror = [-1 if axis in how.flip and random.random() < 0.5 else 1 for axis in "hv"]
+    turns = int(random.integers(4)) if how.rot90 else 0
+    return np.linalg.matrix_power(np.array([[0, -1], [1, 0]]), turns) @ np.diag(mirror)
+
+
+def _recolour(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
+    """Saturation, tint, contrast and brightness in one pass. Hue hardly moves, since it may be what defines a class."""
+    if not strength:
+        return image
+    saturation, contrast, brightness = np.exp(random.uniform(-1, 1, 3) * strength * np.array([0.35, 0.2, 0.25]))
+    tint = np.exp(random.uniform(-1, 1, 3) * strength * 0.04)
+    mixing = saturation * np.eye(3) + (1 - saturation) * np.array([0.299, 0.587, 0.114])
+    matrix = np.column_stack([contrast * mixing, np.full(3, (1 - contrast) * 128)])
+    return cv2.transform(image, brightness * tint[:, None] * matrix)

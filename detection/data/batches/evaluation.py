@@ -1,0 +1,36 @@
+"""Batches for evaluation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detection.boxes import Size
+from detection.data.batches.tiling import batches_of, views_of
+from detection.data.dataset import Record, result_keys
+from detection.parallel import map_ahead
+from eval.types import Batch, View
+
+
+@dataclass
+class EvaluationBatches:
+    """Each image once, letterboxed or in tiles, with its labels as they were written."""
+
+    records: Sequence[Record]
+    class_names: Sequence[str]
+    image_size: Size
+    batch_size: int
+    tile: Size | None = None
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        self.keys = result_keys(self.records)
+
+    def evaluation_batches(self, share: slice = slice(None)) -> Iterator[Batch]:
+        """Yield the batches of the images `share`, such as one worker's."""
+        by_image = map_ahead(self._views, self.records[share], self.workers)
+        return batches_of((each for views in by_image for each in views), self.batch_size)
+
+    def _views(self, record: Record) -> list[tuple[np.ndarray, View]]:
+        image, key = record.load_image(), self.keys[record]
+        return list(views_of(image, self.image_size, self.tile, image_id=key, truth=record.truth))

@@ -1,0 +1,145 @@
+"""Batches for training from pixels, each a function of the seed and the global step alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from detection.boxes import IGNORE_CELL, Size, resize_to_fit, size_of
+from detection.data.batches.augment import Augmentation, Sample, compose
+from detection.data.batches.own_augmentation import AugmentFunction, OwnAugmentation
+from detection.data.batches.tiling import tile_windows
+from detection.data.dataset import Record
+from eval.geometry import area
+
+_CACHE_BYTES = 2**30
+_MOSAIC_SHARE = 0.5
+_CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
+
+
+class TrainingBatch(NamedTuple):
+    images: np.ndarray  # [batch, height, width, 3] uint8
+    # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px
+    targets: dict[str, np.ndarray]
+
+
+def repeated_indices(records: Sequence[Record], tile: Size | None) -> np.ndarray:
+    """Return the records' indices for one pass. An image's repeat factor is the number of its tiles."""
+    repeat_factors = [len(tile_windows(record.size, tile)) if tile and record.size else 1 for record in records]
+    return np.repeat(np.arange(len(records)), repeat_factors)
+
+
+class TrainingBatches:
+    """An endless stream: the images in a new random order for each pass, with no gap between passes."""
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        image_size: Size,
+        *,
+        batch_size: int,
+        seed: int,
+        augmentation: Augmentation,
+        tile: Size | None = None,
+        mosaic: bool = False,
+        augment_until_step: float = math.inf,
+        own_augment: AugmentFunction | None = None,
+        class_count: int = 0,
+    ) -> None:
+        self.records = records
+        self.image_size = image_size
+        self.batch_size = batch_size
+        # From this global step on, images have the size and place that they have in use.
+        self.augment_until_step = augment_until_step
+        self._mosaic = mosaic
+        self._seed = seed
+        self._augmentation = augmentation
+        self._tile = tile
+        self._indices = repeated_indices(records, tile)
+        # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
+        fullest = max(1, *(len(record.targets) for record in records))
+        self._own_augment = own_augment and OwnAugmentation(own_augment, class_count, max_boxes=2 * fullest + 32)
+        self.box_slots = (self._own_augment.max_boxes if self._own_augment else fullest) * (4 if mosaic else 1)
+        self._order = lru_cache(maxsize=4)(self._shuffled)
+        self._cache: dict[int, Sample] = {}
+        self._cached_bytes = 0
+
+    @property
+    def steps_per_pass(self) -> int:
+        return math.ceil(len(self._indices) / self.batch_size)
+
+    def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
+        """Return the batch of a global step. `share` picks one worker's rows of the global batch."""
+        samples = [self.sample(step, row) for row in range(self.batch_size)[share]]
+        cells = [math.ceil(side / IGNORE_CELL) for side in self.image_size[::-1]]
+        boxes = np.zeros((len(samples), self.box_slots, 4), np.float32)
+        labels = np.full((len(samples), self.box_slots), -1, np.int32)
+        ignored = np.zeros((len(samples), *cells), np.uint8)  # not bool, which Keras fails to average over replicas
+        for row, sample in enumerate(samples):
+            count = np.count_nonzero(~sample.ignored)
+            boxes[row, :count], labels[row, :count] = sample.boxes[~sample.ignored], sample.labels[~sample.ignored]
+            for x1, y1, x2, y2 in sample.boxes[sample.ignored] / IGNORE_CELL:
+                ignored[row, int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)] = True
+        images = np.stack([sample.image for sample in samples])
+        return TrainingBatch(images, {"boxes": boxes, "labels": labels, "ignored": ignored})
+
+    def sample(self, step: int, row: int) -> Sample:
+        indices, random = self._draw(step, row)
+        moves = len(indices) > 1 or step < self.augment_until_step  # a timed run lowers the step while threads are here
+        how = self._augmentation if moves else replace(self._augmentation, zoom=1, shift=0)
+        parts = [self._prepared(index, (step * self.batch_size + row, part)) for part, index in enumerate(indices)]
+        parts = [self._crop(part, how.zoom, random) for part in parts] if self._tile else parts
+        return compose(parts, self.image_size, how, random)
+
+    def files(self, step: int) -> list[str]:
+        return [self.records[index].name for row in range(self.batch_size) for index in self._draw(step, row)[0]]
+
+    def _draw(self, step: int, row: int) -> tuple[list[int], np.random.Generator]:
+        position = step * self.batch_size + row
+        random = np.random.default_rng([self._seed, 1, position])
+        passes, place = divmod(position, len(self._indices))
+        indices = [int(self._order(passes)[place])]
+        if random.random() < _MOSAIC_SHARE and self._mosaic and step < self.augment_until_step:
+            indices += random.choice(self._indices, 3).tolist()
+        return indices, random
+
+    def _shuffled(self, passes: int) -> np.ndarray:
+        return np.random.default_rng([self._seed, 0, passes]).permutation(self._indices)
+
+    def _prepared(self, index: int, position: tuple[int, int]) -> Sample:
+        if self._own_augment is None:
+            return self._load(index)
+        random = np.random.default_rng([self._seed, 2, *position])
+        return self._fitted(self._own_augment(self._load(index), random, self.records[index].name))
+
+    def _fitted(self, sample: Sample) -> Sample:
+        image, scale = (sample.image, np.ones(4)) if self._tile else resize_to_fit(sample.image, self.image_size)
+        return sample._replace(image=image, boxes=sample.boxes * scale)
+
+    def _load(self, index: int) -> Sample:
+        if index in self._cache:
+            return self._cache[index]
+        targets = self.records[index].targets
+        sample = Sample(self.records[index].load_image(), targets.boxes, targets.labels, targets.ignored)
+        sample = sample if self._own_augment else self._fitted(sample)  # a user's function sees the original
+        if self._cached_bytes + sample.image.nbytes <= _CACHE_BYTES:
+            self._cache[index] = sample
+            self._cached_bytes += sample.image.nbytes
+        return sample
+
+    def _crop(self, whole: Sample, zoom: float, random: np.random.Generator) -> Sample:
+        """A part of the full-resolution image, large enough to fill the canvas at up to this zoom."""
+        size = np.array(size_of(whole.image))
+        extent = np.minimum(size, np.ceil(np.multiply(self.image_size, zoom))).astype(int)
+        centre = random.uniform(size=2) * size
+        if len(whole.boxes) and random.random() < _CROPS_ON_OBJECTS:
+            box = whole.boxes[random.integers(len(whole.boxes))]
+            centre = (box[:2] + box[2:]) / 2 + random.uniform(-0.4, 0.4, 2) * self.image_size
+        left, top = np.clip(centre - extent / 2, 0, size - extent).astype(int)
+        boxes = np.clip(whole.boxes - (left, top, left, top), 0, np.tile(extent, 2))
+        fragment = area(boxes) < 0.5 * np.minimum(area(whole.boxes), extent.prod() / 2)
+        image = whole.image[top : top + extent[1], left : left + extent[0]]
+        return Sample(image, boxes, whole.labels, whole.ignored | fragment)

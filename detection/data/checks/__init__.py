@@ -1,0 +1,1 @@
+"""The check before every use of a dataset, and advice on a well-formed one."""

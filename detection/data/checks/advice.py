@@ -1,0 +1,73 @@
+"""Warnings about a dataset that is well formed, but will train or score worse than it could."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from detection import console
+from detection.boxes import Size
+from detection.data.dataset import Dataset, Record, class_counts
+from detection.data.problems import Problem
+
+_FEW_BOXES = 10
+_SMALL_SIDE = 8  # pixels at the input: the finest level's usual stride
+_SMALL_SHARE = 0.1
+_LARGEST_USEFUL_INPUT = 1280
+
+
+def advise(dataset: Dataset, image_size: Size, *, tiled: bool = False) -> list[Problem]:
+    findings = [*_case_twins(dataset), *_rare_classes(dataset)]
+    if not tiled:
+        findings += _small_objects(dataset.splits.get("train", dataset.records), image_size)
+    return [Problem("warning", kind, str(dataset), message) for kind, message in findings]
+
+
+def box_sides(records: Sequence[Record], image_size: Size | None = None) -> np.ndarray:
+    """[boxes] the root of each box's area, in the image's pixels, or in the input's where its size is given."""
+    sides = [np.zeros(0)]
+    for record in filter(lambda each: each.size and len(each.targets), records):
+        scale = min(np.divide(image_size, record.size or 1)) if image_size else 1
+        boxes = record.targets.boxes[~record.targets.ignored]
+        sides.append(scale * np.sqrt(np.abs(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1))))
+    return np.concatenate(sides)
+
+
+def _case_twins(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    spellings = defaultdict(list)
+    for name in dataset.class_names:
+        spellings[name.casefold()].append(name)
+    for twins in (names for names in spellings.values() if len(names) > 1):
+        remedy = f"If they are one, merge them: --classes '{twins[0]}={'+'.join(twins)}', followed by the others."
+        yield "classes differ only in case", f"{' and '.join(map(repr, twins))} count as separate classes. {remedy}"
+
+
+def _rare_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    if not dataset.splits.get("val"):
+        return
+    total, validation = (
+        class_counts(part, len(dataset.class_names)) for part in (dataset.records, dataset.split("val"))
+    )
+    rare = [
+        f"{dataset.class_names[n]} ({validation[n]})" for n in np.flatnonzero((total > 0) & (validation < _FEW_BOXES))
+    ]
+    if rare:
+        message = f"under {_FEW_BOXES} for {console.some(rare, 8)}, so their AP is mostly chance. Label more of them."
+        yield "few validation boxes", message
+
+
+def _small_objects(records: Sequence[Record], image_size: Size) -> Iterator[tuple[str, str]]:
+    sides = box_sides(records, image_size)
+    if not len(sides) or (share := np.mean(sides < _SMALL_SIDE)) <= _SMALL_SHARE:
+        return
+    needed = math.ceil(max(image_size) * _SMALL_SIDE / max(np.quantile(sides, _SMALL_SHARE), 1e-3) / 32) * 32
+    native = np.median([max(record.size) for record in records if record.size])
+    remedy = "--min-stride 4"
+    if needed <= min(native + 31, _LARGEST_USEFUL_INPUT):
+        remedy = f"--image-size {needed}"
+    elif native > _LARGEST_USEFUL_INPUT:
+        remedy = "--tile"
+    elif native > max(image_size):
+        remedy = f"--image-size {math.ceil(native / 32) * 32} with --min-stride 4"
+    yield "objects too small", f"at {image_size}, {share:.0%} of the boxes are under {_SMALL_SIDE} px. Try {remedy}."

@@ -1,0 +1,65 @@
+"""Finds images that are the same or nearly so, in time that grows linearly with their number."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from detection.data.images import THUMBNAIL_SIDE, ImageFacts
+
+_HASH_SIDE = 8
+_MAX_HASH_DISTANCE = 12
+_MIN_CORRELATION = 0.97
+_ORDERINGS = 24
+_NEIGHBOURS = 4
+_CHUNK = 8192
+
+
+def similar_pairs(images: Sequence[ImageFacts]) -> Iterator[tuple[int, int]]:
+    """Yield index pairs that link all near-duplicates: a perceptual hash (pHash) proposes, and thumbnails confirm."""
+    first_with_digest: dict[str, int] = {}
+    for index, image in enumerate(images):
+        if (first := first_with_digest.setdefault(image.digest, index)) != index:
+            yield first, index
+    if len(images) < 2:
+        return
+    thumbnails = np.frombuffer(b"".join(image.thumbnail for image in images), np.uint8).reshape(len(images), -1)
+    bits = np.concatenate([_hash_bits(thumbnails[start : start + _CHUNK]) for start in range(0, len(images), _CHUNK)])
+    candidates = _close_hashes(bits)
+    for start in range(0, len(candidates), _CHUNK):
+        pairs = candidates[start : start + _CHUNK]
+        correlation = (_standardized(thumbnails[pairs[:, 0]]) * _standardized(thumbnails[pairs[:, 1]])).sum(axis=1)
+        yield from map(tuple, pairs[correlation >= _MIN_CORRELATION].tolist())
+
+
+def _hash_bits(thumbnails: np.ndarray) -> np.ndarray:
+    """[N, 64]: which of the lowest spatial frequencies are above their median."""
+    waves = np.cos(np.pi / THUMBNAIL_SIDE * np.outer(np.arange(_HASH_SIDE), np.arange(THUMBNAIL_SIDE) + 0.5))
+    spectrum = (waves @ thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE) @ waves.T).reshape(len(thumbnails), -1)
+    return spectrum > np.median(spectrum, axis=1, keepdims=True)
+
+
+def _close_hashes(bits: np.ndarray) -> np.ndarray:
+    """[pairs, 2]. Similar hashes become neighbours when sorted, in at least one of many orders of their bits."""
+    count, random, codes = len(bits), np.random.default_rng(0), []
+    for _ in range(_ORDERINGS):
+        hashes = np.packbits(bits.take(random.permutation(bits.shape[1]), axis=1), axis=1).view(">u8").ravel()
+        order = np.argsort(hashes, kind="stable")
+        for gap in range(1, _NEIGHBOURS + 1):
+            first, second = order[:-gap], order[gap:]
+            close = np.bitwise_count(hashes[first] ^ hashes[second]) <= _MAX_HASH_DISTANCE
+            codes.append((np.minimum(first, second) * count + np.maximum(first, second))[close])
+    return np.column_stack(np.divmod(np.unique(np.concatenate(codes)), count))
+
+
+def _standardized(thumbnails: np.ndarray) -> np.ndarray:
+    centred = thumbnails - thumbnails.mean(axis=1, keepdims=True, dtype=np.float32)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-6)
+
+
+def connected_groups(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
+    """Return for each index the lowest index that a chain of pairs links it to."""
+    from scipy.sparse import coo_array, csgraph  # slow to import, and prediction has no use for it
+
+    first, second = np.array(list(pairs), np.int32).reshape(-1, 2).T
+    _, groups = csgraph.connected_components(coo_array((np.ones(len(first)), (first, second)), (count, count)))
+    return np.unique(groups, return_index=True)[1][groups].tolist()

@@ -1,0 +1,69 @@
+"""Opens each image once, and remembers what it found until the file changes."""
+
+import sqlite3
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from detection import console
+from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
+from detection.data.images import THUMBNAIL_SIDE, ImageFacts, decode_image
+from detection.data.problems import BadFileError
+
+_CACHE_FILE = "images-1.sqlite"  # a change to ImageFacts or to the decoder takes a new number
+_TABLE = "CREATE TABLE IF NOT EXISTS images (file PRIMARY KEY, stamp, width, height, orientation, digest, thumbnail)"
+
+
+def inspect_images(paths: Iterable[str]) -> dict[str, ImageFacts | BadFileError]:
+    stamps = {path: _stamp(path) for path in paths}
+    found: dict[str, ImageFacts | BadFileError] = {}
+    # The cache only saves time: without a usable one, every image is opened.
+    with suppress(sqlite3.Error, OSError), closing(_open_cache()) as cache:
+        for path, stamp in stamps.items():
+            if row := cache.execute(
+                "SELECT * FROM images WHERE file = ? AND stamp = ?", (_key(path), stamp)
+            ).fetchone():
+                found[path] = ImageFacts(*row[2:])
+
+    new = [path for path in stamps if path not in found]
+    pool = ThreadPoolExecutor()
+    try:
+        found.update(zip(new, console.progress(pool.map(_inspect, new), "Checking images", len(new)), strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    rows = [(_key(path), stamps[path], *facts) for path in new if isinstance(facts := found[path], ImageFacts)]
+    with suppress(sqlite3.Error, OSError), closing(_open_cache()) as cache, cache:
+        cache.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    return found
+
+
+def _open_cache() -> sqlite3.Connection:
+    cache = sqlite3.connect(user_cache_path("boxwright", ensure_exists=True) / _CACHE_FILE)
+    cache.execute(_TABLE)
+    return cache
+
+
+def _key(path: str) -> bytes:
+    """Bytes, since a file's name need not be valid Unicode."""
+    return path.encode(errors="surrogateescape")
+
+
+def _stamp(path: str) -> str:
+    """The change time gives away an edit that kept the size and restored the modification time."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _inspect(path: str) -> ImageFacts | BadFileError:
+    try:
+        content = read_bytes(path, MAX_DATASET_FILE_BYTES)
+        return ImageFacts.of(decode_image(content, at_least=2 * THUMBNAIL_SIDE), content)
+    except BadFileError as error:
+        return BadFileError(str(error))  # without the traceback, which would keep the file's bytes alive

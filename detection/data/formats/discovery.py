@@ -1,0 +1,133 @@
+"""From FORMAT and DATA to a dataset as it is written, before any image is opened."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from detection import console
+from detection.data.dataset import Dataset, Record, unique
+from detection.data.formats.files import Files
+from detection.data.formats.reading import Format, Reading
+from detection.data.formats.table import FORMATS, format_named
+from detection.data.problems import summarize
+from detection.errors import InputError
+
+_LABEL_FOLDERS = ("annotation", "annotations", "label", "labels", "data", "xml", "xmls", "json", "csv")
+
+
+def read_dataset(
+    dataset_format: str,
+    data: str | Path | None,
+    *,
+    images: str | Path | None = None,
+    need_images: bool = True,
+    find_images: bool = True,
+) -> Dataset:
+    """Read the labels. Without `need_images`, a missing image is no error; without `find_images`, none is sought."""
+    format = format_named(dataset_format)
+    path, need_images = _existing(data, "DATA"), need_images or format.box_form == "fractions"
+    image_folder = _existing(images, "--images") if images else None
+    root = path
+    if not path.is_dir():
+        _refuse_file_of_other_format(format, path)
+        root = format.find_root(path) or path.parents[path.parent.name.lower() in _LABEL_FOLDERS]
+    files = Files(root, image_folder)
+    reading = Reading(
+        files, None if path.is_dir() else path.as_posix(), need_images=need_images, find_images=find_images
+    )
+    format.read(reading)
+    if not reading.records:
+        raise InputError(_why_nothing_was_found(format, path, reading))
+
+    _settle_repeated_images(reading)
+    records = unique(reading.records)
+    name_by_stem(reading.records)
+    dataset = Dataset(
+        format=format,
+        root=root,
+        class_names=tuple(reading.labels),
+        splits=_complete_splits(reading, records),
+        records=records,
+        problems=reading.problems,
+        category_ids=reading.category_ids,
+    )
+    if not reading.classes_are_declared:
+        ordered = sorted(dataset.class_names)
+        dataset.relabel(ordered, [ordered.index(name) for name in dataset.class_names])
+    return dataset
+
+
+def _existing(written: str | Path | None, option: str) -> Path:
+    if not written:
+        raise InputError(f"{option} is missing. Give the dataset's folder.")
+    # Links are not resolved: an annotation file that is a link belongs to the folder that it is seen in.
+    path = Path(os.path.abspath(Path(written).expanduser()))  # noqa: PTH100
+    if not os.path.exists(path):  # noqa: PTH110
+        raise InputError(f"{option}: {written} does not exist. Check the path.")
+    return path
+
+
+def _refuse_file_of_other_format(format: Format, path: Path) -> None:
+    owners = [each.name for each in FORMATS.values() if path.suffix.lower() in each.suffixes]
+    if owners and format.name not in owners:
+        raise InputError(f"{path} is no {format.name} file. It looks like {owners[0]}: give {owners[0]} as FORMAT.")
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        raise InputError(f"{path} is an archive. Unpack it, and give its folder as DATA.")
+
+
+def _why_nothing_was_found(format: Format, path: Path, reading: Reading) -> str:
+    message = f"No {format.name} dataset was found in {path}. Expected: {format.expected}."
+    for other in FORMATS.values() if path.is_dir() else ():
+        if other != format and other.recognizes(reading.files):
+            return f"{message} It looks like {other.name}: give {other.name} as FORMAT."
+    return f"{message}\n{summarize(reading.problems, 5)}".strip()
+
+
+def _settle_repeated_images(reading: Reading) -> None:
+    """Two sets of labels for one image may agree, as in train.json and trainval.json. If not, neither is trusted."""
+    first_seen: dict[str, Record] = {}
+    splits = {record: name for name in ("train", "val", "test") for record in reading.splits.get(name, ())}
+    for record in reading.records:
+        first = first_seen.setdefault(record.name, record)
+        if first is record or _same_labels(first, record):
+            continue
+        if first in splits and record in splits and splits[first] != splits[record]:
+            continue  # each split keeps its own, and the check warns that the image is in both
+        message = (
+            f"labels {record.name} differently than {reading.files.relative(first.source)} does. "
+            "Remove one of the two, or give the right file or folder as DATA."
+        )
+        reading.report("error", "image labelled twice", record.source, message, record)
+
+
+def _same_labels(first: Record, second: Record) -> bool:
+    rows = [sorted(np.column_stack([each.truth.labels, each.truth.boxes]).tolist()) for each in (first, second)]
+    return rows[0] == rows[1]
+
+
+def name_by_stem(records: list[Record]) -> None:
+    """Give an id to the records whose format has none."""
+    stems = Counter(record.stem for record in unique(records))
+    for record in (each for each in records if each.id == ""):
+        record.id = record.stem if stems[record.stem] == 1 else record.name
+
+
+def _complete_splits(reading: Reading, records: list[Record]) -> dict[str, list[Record]]:
+    splits = {name: unique(members) for name, members in reading.splits.items()}
+    listed = {record.name for members in splits.values() for record in members}
+    unlisted = [record for record in records if record.name not in listed]
+    if "train" not in splits and "trainval" in splits:
+        validation = {record.name for record in splits.get("val", ())}
+        splits["train"] = [record for record in splits["trainval"] if record.name not in validation]
+    elif "train" not in splits and unlisted:
+        splits["train"], unlisted = unlisted, []
+    if unlisted:
+        message = (
+            f"{console.count(len(unlisted), 'labelled image')} in no split, so unused: "
+            f"{console.some(record.name for record in unlisted)}. Update the lists, or ignore them: --train-split all."
+        )
+        reading.report("warning", "labelled images in no split", str(reading.files.root), message)
+    usual_first = sorted(splits, key=lambda name: ({"train": 0, "val": 1, "test": 2}.get(name, 3), name))
+    return {name: splits[name] for name in usual_first}

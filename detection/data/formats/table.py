@@ -1,0 +1,68 @@
+"""The table of formats. A new one is one module and one row."""
+
+import reprlib
+
+from detection.data.formats import coco, csv, voc, yolo, yolo_layout
+from detection.data.formats.reading import Format
+from detection.errors import InputError, suggest
+
+_ROWS = (
+    Format(
+        name="voc",
+        expected="XML files that start with <annotation>",
+        suffixes=(".xml",),
+        recognizes=voc.recognizes,
+        read=voc.read,
+        writer=voc.WRITER,
+        protocol="voc",
+        place="object",
+        first_pixel=1,
+        has_file_per_image=True,
+    ),
+    Format(
+        name="coco",
+        expected="a JSON file with images, annotations and categories",
+        suffixes=(".json",),
+        recognizes=coco.recognizes,
+        read=coco.read,
+        writer=coco.WRITER,
+        place="annotation",
+        box_form="xywh",
+        holds_shapes=True,
+    ),
+    Format(
+        name="yolo",
+        expected="a .txt file of labels for each image",
+        suffixes=(".yaml", ".yml"),
+        recognizes=yolo.recognizes,
+        read=yolo.read,
+        writer=yolo.WRITER,
+        find_root=yolo_layout.dataset_folder,
+        box_form="fractions",
+        has_file_per_image=True,
+        holds_shapes=True,
+    ),
+    Format(
+        name="csv",
+        expected="a .csv file with a row for each box",
+        suffixes=(".csv",),
+        recognizes=csv.recognizes,
+        read=csv.read,
+    ),
+)
+FORMATS = {row.name: row for row in _ROWS}
+WRITERS = {row.name: row.writer for row in _ROWS if row.writer}
+# What `make_dataset` gives. It is no FORMAT, but a run stores its name.
+PYTHON_ROWS = Format(name="rows", place="box", has_file_per_image=True)
+
+
+def format_named(name: str, *, stored: bool = False) -> Format:
+    """Return a format's row. With `stored`, the name may also be that of rows in Python."""
+    if name == PYTHON_ROWS.name:
+        if stored:
+            return PYTHON_ROWS
+        raise InputError("This run's data came from `make_dataset`. Give that dataset again, in Python.")
+    if not isinstance(name, str) or name not in FORMATS:
+        fault = f"not {reprlib.repr(name)}.{suggest(str(name), FORMATS)}" if name else "and is missing."
+        raise InputError(f"FORMAT is one of {', '.join(FORMATS)}, {fault}")
+    return FORMATS[name]

@@ -1,0 +1,186 @@
+"""From FORMAT and DATA, or a dataset that was given in Python, to checked splits that are ready to use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from detection import console
+from detection.card import Card
+from detection.config.options import Options
+from detection.data.checks.run import check
+from detection.data.dataset import Dataset, Record, box_count, unique
+from detection.data.formats.discovery import read_dataset
+from detection.data.formats.sample import sample_dataset
+from detection.data.problems import Problem, summarize
+from detection.data.splits.classes import choose_classes, put_first
+from detection.data.splits.holdout import find_again, hold_out
+from detection.errors import InputError
+
+_ERROR_EXAMPLES = 20
+_WARNING_EXAMPLES = 3
+
+
+def load_for_training(
+    options: Options, rows: Dataset | None = None, parent: Card | None = None, *, other_splits: bool = False
+) -> Dataset:
+    """Return the checked splits "train" and "val", the second held out if need be.
+
+    Args:
+        options: Those that name the data and choose its splits and classes. Without DATA, it is the built-in sample.
+        rows: What `read_rows` gave, in place of FORMAT and DATA.
+        parent: An earlier model, whose classes keep their order and whose held-out images stay held out.
+        other_splits: Also keep the others, such as "test". An error in one shows only when it is asked for.
+    """
+    data = None if rows else options.data or sample_dataset(options.format)
+    dataset = rows.copy() if rows else read_dataset(options.format, data, images=options.images)
+    train_name, used = _choose_splits(dataset, options)
+    others = {
+        name: members for name, members in dataset.splits.items() if other_splits and name not in ("train", "val")
+    }
+    dataset.splits |= used
+    if options.classes:
+        choose_classes(dataset, options.classes)
+    if parent:
+        put_first(dataset, [name for name in parent.class_names if name in dataset.class_names])
+
+    problems = check(dataset, used, group_by=options.group_by, also=[train_name, options.val_split or "train"])
+    problems = _without_stale_lists(problems, train_name)
+    others = {name: _checked_apart(dataset, name, members, problems, options) for name, members in others.items()}
+    dataset.splits = without_bad_files(dataset, used, problems, skip=options.skip_bad_files)
+    dataset.problems = problems
+    if "val" not in used:
+        _hold_out_validation(dataset, options, parent)
+    elif parent and (held := set(find_again(dataset.splits["train"], parent.held_out))):
+        dataset.splits["train"] = [record for record in dataset.splits["train"] if record not in held]
+        console.say(f"Not training on {console.count(len(held), 'image')} that the earlier model held out.")
+    if not any((~record.targets.ignored).any() for record in dataset.splits["train"]):
+        raise InputError(f"The training images of {dataset} have no boxes. Label some, or check --train-split.")
+    dataset.splits |= others
+    dataset.records = unique(record for members in dataset.splits.values() for record in members)
+    return dataset
+
+
+def _checked_apart(
+    dataset: Dataset, name: str, members: list[Record], known: list[Problem], options: Options
+) -> list[Record]:
+    """Check a split that training does not use. Its errors are kept in `dataset.refusals`."""
+    names = {record.name for record in members}
+    problems = check(dataset, {name: [record for record in members if not record.digest]})
+    problems += [each for each in known if each.image in names]
+    try:
+        with console.muted():
+            return without_bad_files(dataset, {name: members}, problems, skip=options.skip_bad_files)[name]
+    except InputError as error:
+        dataset.refusals[name] = str(error)
+        return []
+
+
+def load_whole(options: Options, rows: Dataset | None = None) -> Dataset:
+    """Return every image, checked. Errors are not raised, but left in `problems`."""
+    dataset = rows.copy() if rows else read_dataset(options.format, options.data, images=options.images)
+    if options.train_split or options.val_split or options.val_data:
+        train_name, used = _choose_splits(dataset, options)
+        dataset.splits = ({} if train_name == "all" else dataset.splits) | used
+        dataset.records = unique([*dataset.records, *used.get("val", ())])
+        dataset.problems = _without_stale_lists(dataset.problems, train_name)
+    if options.classes:
+        choose_classes(dataset, options.classes)
+    dataset.problems = check(dataset, dataset.splits | {"all": dataset.records}, group_by=options.group_by)
+    return dataset
+
+
+def _choose_splits(dataset: Dataset, options: Options) -> tuple[str, dict[str, list[Record]]]:
+    """Return the training split's own name, and the records of "train" and, where there are some, of "val"."""
+    train_name = options.train_split or _training_split(dataset)
+    training, validation = dataset.split(train_name), _validation_records(dataset, options, train_name)
+    return train_name, {"train": training} | ({} if validation is None else {"val": validation})
+
+
+def _without_stale_lists(problems: list[Problem], train_name: str) -> list[Problem]:
+    return [each for each in problems if train_name != "all" or each.kind != "labelled images in no split"]
+
+
+def refuse_inside(output: Path, data: str | Path, option: str) -> None:
+    """New images or labels there would be read as part of the dataset."""
+    if output.resolve().is_relative_to(Path(data).expanduser().resolve()):
+        raise InputError(f"{option} {output} lies inside the dataset, which is never written to. Choose another place.")
+
+
+def without_bad_files(
+    dataset: Dataset, splits: dict[str, list[Record]], problems: Sequence[Problem], *, skip: bool
+) -> dict[str, list[Record]]:
+    """Show the problems, and refuse errors, unless `skip` allows leaving out the images that they concern."""
+    errors = [problem for problem in problems if problem.severity == "error"]
+    if remarks := summarize((problem for problem in problems if problem.severity != "error"), _WARNING_EXAMPLES):
+        console.say(remarks)
+    skippable = all(problem.image for problem in errors)
+    if errors and not (skip and skippable):
+        remedy = "Mend these files" + (", or go on without them: --skip-bad-files." if skippable else ".")
+        heading = f"{dataset} has {console.count(len(errors), 'error')}."
+        raise InputError(f"{heading}\n{summarize(errors, _ERROR_EXAMPLES)}\n{remedy}")
+    bad = {problem.image for problem in errors}
+    dataset.skipped = sorted(filter(None, bad))
+    if bad:
+        console.warn(f"Skipping {console.count(len(bad), 'image')} with errors: {console.some(dataset.skipped)}")
+    return {name: [record for record in members if record.name not in bad] for name, members in splits.items()}
+
+
+def describe(dataset: Dataset) -> str:
+    sizes = [
+        f"{name} {console.count(len(members), 'image')}, {console.count(box_count(members), 'box')}"
+        for name, members in dataset.splits.items()
+    ]
+    classes = f"{console.count(len(dataset.class_names), 'class')}: {console.some(dataset.class_names, 12)}"
+    place = f" data in {dataset.root}" if dataset.root else ""
+    return f"Found {dataset.format.name}{place}: {'; '.join(sizes)}\n{classes}"
+
+
+def _training_split(dataset: Dataset) -> str:
+    if "train" in dataset.splits:
+        return "train"
+    others = [name for name in dataset.splits if name not in ("val", "test")]
+    if len(dataset.splits) == 1 or (others and len(others) == len(dataset.splits)):
+        return "all"
+    if len(others) == 1:
+        return others[0]
+    raise InputError(f"{dataset} has no train split, only {', '.join(dataset.splits)}. Pick one: --train-split.")
+
+
+def _validation_records(dataset: Dataset, options: Options, train_name: str) -> list[Record] | None:
+    """None where the dataset has no validation images apart from those that it trains on."""
+    if options.val_data:
+        return _adopt_validation_data(dataset, options, options.val_data)
+    if options.val_split:
+        return dataset.split(options.val_split)
+    if "val" not in dataset.splits or train_name == "all":
+        return None
+    chosen = {record.name for record in dataset.split(train_name)} if options.train_split else set()
+    return None if chosen and chosen >= {record.name for record in dataset.splits["val"]} else dataset.splits["val"]
+
+
+def _adopt_validation_data(dataset: Dataset, options: Options, val_data: str) -> list[Record]:
+    other = read_dataset(options.format, val_data, images=options.images)
+    root = other.root or Path()
+    put_first(other, dataset.class_names)
+    dataset.class_names = other.class_names
+    dataset.category_ids |= other.category_ids
+    records = other.split(options.val_split or ("val" if "val" in other.splits else "all"))
+    # Full paths keep its images apart from namesakes among the training images.
+    for record in other.every_record():
+        record.name = (root / record.name).as_posix()
+    dataset.problems += [
+        each._replace(file=str(root / each.file), image=each.image and (root / each.image).as_posix())
+        for each in other.problems
+    ]
+    return records
+
+
+def _hold_out_validation(dataset: Dataset, options: Options, parent: Card | None) -> None:
+    held, trained = (parent.held_out, parent.trained_on) if parent else ((), ())
+    training, validation = hold_out(dataset.splits["train"], options.val_fraction, held=held, trained=trained)
+    total = len(training) + len(validation)
+    dataset.splits, dataset.held_out = {"train": training, "val": validation}, bool(validation)
+    if validation:
+        console.say(
+            f"There is no validation split, so {len(validation):,} of {total:,} images are held out "
+            f"(--val-fraction {options.val_fraction:g}). The snapshot remembers which."
+        )

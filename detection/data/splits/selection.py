@@ -1,0 +1,119 @@
+"""Picks the images that a model or a detections file is scored on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from detection import console
+from detection.card import Card
+from detection.data.checks.run import check
+from detection.data.dataset import Dataset, Record, class_counts
+from detection.data.formats.discovery import read_dataset
+from detection.data.splits.classes import choose_classes, put_first
+from detection.data.splits.holdout import find_again
+from detection.data.splits.loading import without_bad_files
+from detection.data.splits.names import usual_split_name
+from detection.errors import InputError
+
+
+class Selection(NamedTuple):
+    dataset: Dataset
+    split: str
+    records: list[Record]
+
+
+def select(
+    dataset_format: str | Dataset,
+    data: str | Path | None,
+    *,
+    cards: Sequence[Card] = (),
+    split: str | None = None,
+    images: str | Path | None = None,
+    classes: Sequence[str] | None = None,
+    need_images: bool = True,
+    open_images: bool = True,
+    skip_bad_files: bool = False,
+) -> Selection:
+    """Return a split's checked records.
+
+    With the `cards` of models, the classes are numbered as the first one's are, and the images that all of them held
+    out are a split.
+    """
+    card, is_loaded = next(iter(cards), None), isinstance(dataset_format, Dataset)
+    if isinstance(dataset_format, Dataset):
+        dataset = dataset_format.copy()
+    else:
+        dataset = read_dataset(dataset_format, data, images=images, need_images=need_images, find_images=open_images)
+    need_images |= dataset.format.box_form == "fractions"  # only the images give their pixels
+    if choices := classes or (card and card.config.get("classes")):
+        choose_classes(dataset, choices, must_exist=bool(classes))
+    if card:
+        _line_up(dataset, card)
+
+    holders = [each for each in cards if each.held_out]
+    wants_validation = split is None or usual_split_name(split, whole=True) == "val"
+    may_be_held_out = bool(holders) and wants_validation and not (split and split in dataset.splits)
+    if (
+        dataset.splits.get("val")
+        and not dataset.held_out
+        and not any(each.config.get("train_split") for each in holders)
+    ):
+        may_be_held_out = False
+    name = "all" if may_be_held_out else split or _default_split(dataset, card)
+    records = dataset.split(name)
+    problems = [] if is_loaded else check(dataset, {name: records}, open_images=open_images or need_images)
+    problems = [each for each in problems if need_images or each.kind != "unreadable image"]
+
+    held = _held_out_by_all(records, holders, must_share=may_be_held_out)
+    if may_be_held_out and held:
+        name, records = "held-out", held
+    elif may_be_held_out:
+        name = split or _default_split(dataset, card)
+        records = dataset.split(name)
+    elif name == "train" and held:
+        left_out = set(held)
+        records = [record for record in records if record not in left_out]
+    # Scoring takes labels as written, so repairs are of no concern here.
+    names = {None, *(record.name for record in records)}
+    relevant = [each for each in problems if each.severity != "repair" and each.image in names]
+    records = without_bad_files(dataset, {name: records}, relevant, skip=skip_bad_files)[name]
+    if not records:
+        raise InputError(f"The split {name!r} of {dataset} has no images. Choose another with --split.")
+    console.say(f"Split: {name} ({console.count(len(records), 'image')})")
+    for trained in (set(each.trained_on) for each in cards):
+        if seen := sum(record.digest in trained for record in records):
+            console.warn(f"The model was trained on {seen:,} of these {len(records):,} images, which flatters its mAP.")
+    return Selection(dataset, name, records)
+
+
+def _held_out_by_all(records: list[Record], cards: Sequence[Card], *, must_share: bool) -> list[Record]:
+    each_held = [held for card in cards if (held := set(find_again(records, card.held_out)))]
+    shared = [record for record in records if each_held and all(record in held for held in each_held)]
+    if must_share and each_held and not shared:
+        raise InputError("The models held out no image in common. Choose images that neither trained on: --split.")
+    if must_share and any(len(held) > len(shared) for held in each_held):
+        console.say(f"The models held out different images. Using the {len(shared):,} that both did.")
+    return shared
+
+
+def _default_split(dataset: Dataset, card: Card | None) -> str:
+    used = card and card.config.get("val_split")
+    # A loaded dataset has "val" even where nothing was held out.
+    has_val = bool(dataset.splits["val"]) if dataset.options else "val" in dataset.splits
+    return used if used and used in dataset.splits else "val" if has_val else "all"
+
+
+def _line_up(dataset: Dataset, card: Card) -> None:
+    counts = class_counts(dataset.records, len(dataset.class_names))
+    labelled = [name for name, count in zip(dataset.class_names, counts, strict=True) if count]
+    unknown = [name for name in labelled if name not in card.class_names]
+    if labelled and unknown == labelled:
+        raise InputError(
+            f"The model knows none of the classes of {dataset} ({console.some(labelled)}), only "
+            f"{console.some(card.class_names)}. Check DATA, or rename them: --classes model_name=data_name."
+        )
+    if unknown:
+        console.warn(
+            f"The model does not know {console.some(unknown)}, so these score 0. To leave them out: --classes."
+        )
+    put_first(dataset, card.class_names)

@@ -1,0 +1,80 @@
+"""ONNX, in float32, with half-precision weights, or with int8 convolutions."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import tf2onnx
+from onnx import numpy_helper
+
+from detection.export.quantization import Node, between_convolutions
+from detection.export.saved_model import serving_module
+from detection.inference.runtimes import CARD_KEY
+from detection.model.prediction_model import PredictionModel
+
+_OPSET = 17
+_QUANTIZED_OPS = ("Conv", "Add", "Relu", "Clip", "MaxPool", "Pad", "Resize")
+
+
+def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]) -> None:
+    function, card = serving_module(source).serve, source.card
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+    _modernize_resizes(model.graph)
+    quantize = card.export and card.export.quantize
+    if quantize == "fp16":
+        _halve_kernels(model.graph)
+    elif quantize == "int8":
+        model = _quantized(model, path, calibration)
+    model.metadata_props.add(key=CARD_KEY, value=card.to_json())
+    onnx.save(model, path)
+
+
+def _modernize_resizes(graph: onnx.GraphProto) -> None:
+    """tf2onnx picks a mode that ONNX has dropped. For a doubling, the usual one gives the same pixels."""
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.s == b"tf_half_pixel_for_nn":
+            attribute.s = b"asymmetric"
+
+
+def _halve_kernels(graph: onnx.GraphProto) -> None:
+    """Only the storage changes, as in LiteRT: boxes and NMS need float32, and a CPU gains nothing from less."""
+    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    for tensor in (each for each in graph.initializer if each.name in kernels):
+        name = tensor.name
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}_half"))
+        graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+
+
+def _quantized(model: onnx.ModelProto, path: Path, calibration: Sequence[np.ndarray]) -> onnx.ModelProto:
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        remaining = iter(calibration)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({"images": images} for images in self.remaining), None)
+
+    onnx.save(model, path)
+    logging.disable(logging.WARNING)  # it logs advice on the root logger
+    try:
+        quantization.quantize_static(
+            path,
+            path,
+            Images(),
+            nodes_to_quantize=_feature_nodes(model.graph),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            reduce_range=True,  # without VNNI, a CPU's 8-bit products saturate
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+    return onnx.load(path)
+
+
+def _feature_nodes(graph: onnx.GraphProto) -> list[str]:
+    nodes = [Node(node.name, node.op_type == "Conv", node.input, node.output) for node in graph.node]
+    inner = between_convolutions(nodes)
+    return [node.name for node in graph.node if node.name in inner and node.op_type in _QUANTIZED_OPS]

@@ -1,0 +1,176 @@
+"""Export: write a draft, prove it against the snapshot, and only then give it its name."""
+
+import time
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detection import console
+from detection.backend.startup import native_messages_hidden
+from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size, letterbox
+from detection.card import Card, ExportFacts, ImageKey
+from detection.config.parsing import checked, exact_size, fraction
+from detection.data.dataset import Dataset
+from detection.errors import InputError, RunError, require_extra
+from detection.export.images import calibration_images, find_dataset
+from detection.export.table import EXPORTERS, Exporter
+from detection.inference.evaluation import rules_for, run_model
+from detection.inference.runtimes import Runtime, open_runtime
+from detection.snapshot import SUFFIXES, load_network, read_card
+from detection.storage import atomic, write_json
+from eval.scoring import score
+
+_PROBE_PICTURES = 3
+_TIMED_CALLS = 15
+
+
+def export(
+    source: Runtime,
+    output: str | Path | None = None,
+    *,
+    format: str | None = None,
+    nms: bool = True,
+    input_size: int | tuple[int, int] | str | None = None,
+    score_threshold: float | None = None,
+    nms_threshold: float = NMS_THRESHOLD,
+    max_detections: int | None = None,
+    class_agnostic: bool = False,
+    quantize: str | None = None,
+    data: str | Path | Dataset | None = None,
+) -> dict[str, Any]:
+    """Write and verify an export, and return what `export --json` prints. The options are as that command's."""
+    format, path = _choose_output(format, output, source)
+    facts = ExportFacts(
+        format=format,
+        nms=nms,
+        score_threshold=fraction(SCORE_FLOOR if score_threshold is None else score_threshold, "--score-threshold"),
+        nms_threshold=fraction(nms_threshold, "--nms-threshold"),
+        class_agnostic=class_agnostic,
+        input_size=_fixed_size(input_size, source.card),
+        quantize=_quantization(quantize, format),
+    )
+    card = _slimmed(source.card, facts, max_detections)
+    dataset = find_dataset(source.card, data, quantize)
+
+    summary: dict[str, Any] = {"output": str(path), "format": format}
+    with atomic(path) as draft:
+        runtime, summary["verified_images"] = _write_and_verify(source, card, draft, dataset)
+        summary["bytes"] = _bytes(draft)
+        if quantize:
+            float_card = replace(card, export=replace(facts, quantize=None))
+            beside, _ = _write_and_verify(source, float_card, draft.with_stem("float"), dataset)
+            summary["comparison"] = {"float32": _measure(beside, dataset), quantize: _measure(runtime, dataset)}
+    summary["metadata"] = f"{path}.json"
+    write_json(Path(summary["metadata"]), {k: v for k, v in msgspec.to_builtins(card).items() if v not in ((), {})})
+    if card.tile:
+        console.warn(
+            f"This model was trained on {card.tile} tiles, and the graph does not tile. `predict` does; any other "
+            "caller must cut large images into tiles of that size and merge the results."
+        )
+    return summary
+
+
+def _choose_output(format: str | None, output: str | Path | None, source: Runtime) -> tuple[str, Path]:
+    if source.path.suffix not in SUFFIXES:
+        raise InputError(f"{source.path} is an export already. Export from the snapshot or the run's folder.")
+    path = Path(output).expanduser() if output else None
+    by_suffix = {suffix: name for name, row in EXPORTERS.items() for suffix in row.suffixes}
+    format = format or by_suffix.get(path.suffix if path else "", "keras")
+    if format not in EXPORTERS:
+        raise InputError(f"--format is one of {', '.join(EXPORTERS)}, not {format!r}.")
+    exporter = EXPORTERS[format]
+    path = path or Path("detector" + "".join(exporter.suffixes[:1]))
+    if by_suffix.get(path.suffix) != (format if exporter.suffixes else None):
+        wanted = f"end in {exporter.suffixes[0]}" if exporter.suffixes else "name a folder"
+        raise InputError(f"--output {path} must {wanted} for --format {format}.")
+    require_extra(format, *exporter.packages)
+    if path.exists() and not _may_replace(path, exporter):
+        raise InputError(f"--output {path} exists, and is no earlier export. Choose another name, or remove it.")
+    return format, path
+
+
+def _may_replace(path: Path, exporter: Exporter) -> bool:
+    if not exporter.suffixes:
+        return path.is_dir() and {each.name for each in path.iterdir()} <= exporter.files
+    try:
+        return path.is_file() and (path.suffix not in SUFFIXES or read_card(path).export is not None)
+    except InputError:
+        return False
+
+
+def _fixed_size(written: Any, card: Card) -> Size | None:
+    return None if written is None else card.image_size if written == "auto" else exact_size(written, "--input-size")
+
+
+def _quantization(quantize: str | None, format: str) -> str | None:
+    if quantize and quantize not in EXPORTERS[format].quantizations:
+        able = " or ".join(name for name, row in EXPORTERS.items() if row.quantizations)
+        raise InputError(f"--quantize is fp16 or int8, with --format {able}; not {quantize} with {format}.")
+    return quantize
+
+
+def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card:
+    """An export gets handed around, so it names none of the user's files."""
+    return replace(
+        card,
+        export=facts,
+        max_detections=card.max_detections if max_detections is None else checked("max_detections", max_detections),
+        config={
+            name: card.config[name]
+            for name in ("classes", "iou_threshold", "train_split", "val_split")
+            if card.config.get(name)
+        },
+        held_out=tuple(ImageKey("", key.digest) for key in card.held_out),
+        trained_on=(),
+    )
+
+
+def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset | None) -> tuple[Runtime, int]:
+    """Return the export in its runtime, and the number of images that it was verified on."""
+    # Loaded twice, so that the reference shares nothing with what folding and the converter get.
+    network, reference = (load_network(source.path, source.custom_objects)[0] for _ in range(2))
+    from detection.export.folding import fold_batch_norms, in_float32
+    from detection.export.verification import verify
+    from detection.model.prediction_model import PredictionModel
+
+    facts = card.export
+    assert facts is not None
+    calibration = calibration_images(dataset, card) if dataset and facts.quantize == "int8" else []
+    pictures = [each.load_image() for each in dataset.splits["train"][:_PROBE_PICTURES]] if dataset else []
+    with native_messages_hidden():
+        write = import_module(f"detection.export.{EXPORTERS[facts.format].module}").write
+        write(PredictionModel(fold_batch_norms(in_float32(network)), card), path, calibration)
+        runtime = open_runtime(path, custom_objects=source.custom_objects)
+        images, detections = verify(runtime, in_float32(reference), pictures)
+    if not detections and not facts.score_threshold:
+        raise RunError("The model gives no detections at any score, so its export cannot be verified. Train it again.")
+    if not detections:
+        console.warn(
+            f"No test image has a score of {facts.score_threshold:g}, so a twin without that floor is checked."
+        )
+        twin = replace(card, export=replace(facts, score_threshold=0))
+        _write_and_verify(source, twin, path.with_stem(f"{path.stem}_twin"), dataset)
+    return runtime, images
+
+
+def _bytes(path: Path) -> int:
+    return sum(each.stat().st_size for each in ([path] if path.is_file() else path.rglob("*")) if each.is_file())
+
+
+def _measure(runtime: Runtime, dataset: Dataset | None) -> dict[str, Any]:
+    card, mean_ap = runtime.card, None
+    image = np.zeros((8, 8, 3), np.uint8)
+    if dataset and (records := dataset.splits["val"]):
+        results = run_model(runtime, records, dataset.class_names, tile=card.tile)
+        mean_ap = score(results, dataset.class_names, rules_for(card, records, tiled=bool(card.tile))).mean_ap
+        image = records[0].load_image()
+    batch, seconds = letterbox(image, runtime.fixed_size or card.image_size)[0][None], []
+    for _ in range(_TIMED_CALLS):
+        began = time.perf_counter()
+        runtime.outputs(batch)
+        seconds.append(time.perf_counter() - began)
+    return {"bytes": _bytes(runtime.path), "milliseconds": 1000 * float(np.median(seconds)), "mAP": mean_ap}

@@ -1,0 +1,22 @@
+"""The table of exporters. A new one is one module with `write(model, path, calibration)`, and one row."""
+
+from typing import NamedTuple
+
+
+class Exporter(NamedTuple):
+    module: str
+    suffixes: tuple[str, ...]  # the usual one first; none for a folder
+    packages: tuple[str, ...] = ()  # from the extra that has the format's name
+    quantizations: tuple[str, ...] = ()
+    files: frozenset[str] = frozenset()  # all that an earlier export's folder may hold
+
+
+QUANTIZATIONS = ("fp16", "int8")
+EXPORTERS = {
+    "keras": Exporter("keras_file", (".keras",)),
+    "savedmodel": Exporter(
+        "saved_model", (), files=frozenset(["saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"])
+    ),
+    "onnx": Exporter("onnx", (".onnx",), ("onnx", "tf2onnx", "onnxruntime"), QUANTIZATIONS),
+    "litert": Exporter("litert", (".tflite", ".litert"), ("ai_edge_litert",), QUANTIZATIONS),
+}

@@ -1,0 +1,1 @@
+"""Runs any model file on images, video or a split. ONNX and LiteRT files need no deep-learning framework."""

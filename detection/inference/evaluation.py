@@ -1,0 +1,82 @@
+"""Runs any model over a split, by the same path as evaluation during training."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detection import console
+from detection.boxes import Size
+from detection.card import Card
+from detection.config.parsing import exact_size, fraction
+from detection.data.batches.evaluation import EvaluationBatches
+from detection.data.batches.sizes import choose_max_detections
+from detection.data.batches.training import repeated_indices
+from detection.data.dataset import Record
+from detection.inference.runtimes import Runtime
+from eval.analysis.figures import FALLBACK_THRESHOLD
+from eval.runner import collect
+from eval.scoring import Rules
+from eval.types import Results
+
+DEFAULT_BATCH_SIZE = 4
+Tiling = bool | int | str | tuple[int, int] | None
+
+
+def choose_tile(written: Tiling, card: Card) -> Size | None:
+    """None means as the model was trained; True or "auto" its input size; False or "none" no tiling."""
+    if written is None:
+        return card.tile
+    if written is False or written == "none":
+        return None
+    if written is True or written == "auto":
+        return card.tile or card.image_size
+    return exact_size(written, "--tile")
+
+
+def choose_threshold(runtime: Runtime, written: float | None) -> float:
+    if written is None:
+        return runtime.card.suggested_threshold or FALLBACK_THRESHOLD
+    return fraction(written, "--score-threshold")
+
+
+def rules_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: Any) -> Rules:
+    """The model's own, but for those `chosen`."""
+    cap = max(card.max_detections, choose_max_detections(records)) if tiled else card.max_detections
+    rules = Rules(protocol=card.protocol, iou_threshold=card.config.get("iou_threshold", 0.5), max_detections=cap)
+    return replace(rules, **{name: value for name, value in chosen.items() if value is not None})
+
+
+class CapWatch:
+    """Runs a model, and warns once if it had more confident detections than it may give."""
+
+    def __init__(self, runtime: Runtime, threshold: float | None = None) -> None:
+        self._runtime = runtime
+        self._threshold = choose_threshold(runtime, threshold)
+        self._warned = False
+
+    def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = self._runtime(images)
+        if not self._warned and ((outputs["labels"][:, -1] >= 0) & (outputs["scores"][:, -1] >= self._threshold)).any():
+            self._warned = True
+            console.warn(
+                f"An image or tile reached the cap of {self._runtime.card.max_detections} detections, so objects may "
+                "be missing. Raise --max-detections, or use a smaller --tile."
+            )
+        return outputs
+
+
+def run_model(
+    runtime: Runtime,
+    records: Sequence[Record],
+    class_names: Sequence[str],
+    *,
+    tile: Size | None,
+    batch_size: int = DEFAULT_BATCH_SIZE,
+) -> Results:
+    canvas = runtime.fixed_size or runtime.card.image_size
+    batches = EvaluationBatches(records, class_names, canvas, batch_size=batch_size, tile=tile).evaluation_batches()
+    total = math.ceil(len(repeated_indices(records, tile)) / batch_size)
+    return collect(CapWatch(runtime), console.progress(batches, "Evaluating", total))

@@ -1,0 +1,31 @@
+"""NMS on the host, for exports that have none. It gives what the graph's own would."""
+
+import cv2
+import numpy as np
+
+from detection.boxes import candidate_count
+from detection.card import Card, ExportFacts
+
+
+def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict[str, np.ndarray]:
+    """`boxes` [batch, points, 4] and `scores` [batch, points, classes] in; the usual padded outputs out."""
+    shape, class_count = (len(raw["boxes"]), card.max_detections), raw["scores"].shape[-1]
+    boxes, scores, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32), np.full(shape, -1, np.int32)
+    for row, (all_boxes, all_scores) in enumerate(zip(raw["boxes"], raw["scores"].reshape(shape[0], -1), strict=True)):
+        slots = np.flatnonzero(all_scores >= facts.score_threshold)
+        slots = slots[np.argsort(-all_scores[slots], kind="stable")[: candidate_count(card.max_detections)]]
+        points, classes = np.divmod(slots, class_count)
+        low, high = all_boxes[points, :2], np.maximum(all_boxes[points, 2:], all_boxes[points, :2])
+        # As in the graph: ranks break ties, and no box is empty.
+        sized, ranks = np.hstack([low, np.maximum(high - low, 0.25)]), list(range(len(slots), 0, -1))
+        groups = classes * (not facts.class_agnostic)
+        kept = cv2.dnn.NMSBoxesBatched(sized.tolist(), ranks, groups.tolist(), 0.5, facts.nms_threshold)
+        kept = list(kept)[: card.max_detections]
+        boxes[row, : len(kept)] = np.hstack([low, high])[kept]
+        scores[row, : len(kept)], labels[row, : len(kept)] = all_scores[slots[kept]], classes[kept]
+    return {
+        "boxes": boxes,
+        "scores": scores,
+        "labels": labels,
+        "num_detections": (labels >= 0).sum(axis=1, dtype=np.int32),
+    }

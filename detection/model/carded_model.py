@@ -1,0 +1,22 @@
+"""What the training and the prediction model share: one network, and the card that describes it."""
+
+from typing import Any, Self
+
+import keras
+
+from detection.card import Card
+
+
+class CardedModel(keras.Model):
+    def __init__(self, network: keras.Model, card: Card, name: str | None = None) -> None:
+        super().__init__(name=name, dtype="float32")
+        self.network = network
+        self.card = card
+
+    def get_config(self) -> dict[str, Any]:
+        return {"network": keras.saving.serialize_keras_object(self.network), "card": self.card.to_json()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        network = keras.saving.deserialize_keras_object(config["network"])
+        return cls(network, Card.from_json(config["card"]))

@@ -1,0 +1,40 @@
+"""best.json: which snapshots a folder holds and which is the best, so that a restart forgets neither."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from detection import console
+from detection.storage import write_json
+
+INDEX_FILE = "best.json"
+
+
+@dataclass(kw_only=True)
+class SnapshotIndex:
+    monitor: str
+    mode: str
+    best: str | None = None  # a file's name
+    value: float | None = None
+    epoch: int | None = None  # from 1
+    files: list[str] = field(default_factory=list)  # oldest first; a name is entered before its file is written
+
+    @classmethod
+    def read(cls, folder: Path) -> "SnapshotIndex | None":
+        path = folder / INDEX_FILE
+        try:
+            index = msgspec.json.decode(path.read_bytes(), type=cls)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, msgspec.DecodeError) as error:
+            console.warn(f"{path} is damaged, and is ignored ({error}). The snapshots beside it are left as they are.")
+            return None
+        # Files on this list get deleted in time, so it may name nothing outside the folder.
+        index.files = [name for name in index.files if Path(name).name == name]
+        if index.best not in index.files or not (folder / str(index.best)).is_file():
+            index.best = index.value = index.epoch = None
+        return index
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / INDEX_FILE, msgspec.to_builtins(self))

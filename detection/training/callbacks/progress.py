@@ -1,0 +1,59 @@
+"""A bar in a terminal, plain lines in a log, and one line for each epoch."""
+
+import math
+import sys
+import time
+
+from tqdm import tqdm
+
+from detection import console
+from detection.callbacks import EarlyStopping
+from detection.training.callbacks.base import LiveRun, Logs, RunCallback
+
+
+class Progress(RunCallback):
+    """It follows `CloseEpoch`, whose row of the history it shows."""
+
+    def __init__(self, run: LiveRun, stopping: EarlyStopping) -> None:
+        super().__init__(run)
+        self._stopping = stopping
+        self._bar: tqdm | None = None
+        self._first: tuple[float, float] | None = None  # the time and the run's progress after the first step
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._label = f"Epoch {epoch + 1}" + (f"/{self.config.epochs}" if self.config.epochs else "")
+        self._tally, self._began = self.position.tally, time.monotonic()
+
+    def after_step(self, logs: Logs) -> None:
+        progress, steps = self.schedule.progress(self.position), self.config.steps_per_epoch
+        if self._first is None:
+            console.say(f"The first step, which compiles the model, took {time.monotonic() - self._began:.1f} s.")
+            self._first = time.monotonic(), progress
+        status = f"loss {logs['loss']:.3f}"
+        if (gained := progress - self._first[1]) > 0:
+            status += f", {tqdm.format_interval((time.monotonic() - self._first[0]) * (1 - progress) / gained)} left"
+        if console.is_interactive():
+            if self._bar is None:
+                layout = "{desc} |{bar:24}| {n}/{total}{postfix}"
+                self._bar = tqdm(desc=self._label, total=steps, leave=False, bar_format=layout, file=sys.stderr)
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(self._tally.steps - self._bar.n)
+        elif self.is_due(self.config.log_every):
+            console.say(f"{self._label}, step {self._tally.steps}/{steps}: {status}")
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self.on_train_end()
+        row = self.position.history[-1]
+        parts = [f"{key} {row[key]:.3f}" for key in ("loss", "val_loss") if key in row]
+        if "mAP" in row:
+            parts.append(f"mAP {row['mAP']:.4f} ({self.config.protocol}{', partial' * ('partial' in row)})")
+        parts.append(f"{row['seconds']:.0f} s")
+        if not math.isnan(row["images_per_second"]):
+            waiting = self._tally.wait_seconds / self._tally.step_seconds
+            parts += [f"{row['images_per_second']:.1f} images/s", f"{waiting:.0%} waiting for data"]
+        console.say(f"{self._label}: {', '.join(parts)}{'  * best' * (self._stopping.best_epoch == epoch)}")
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

@@ -1,0 +1,70 @@
+"""`train`: from options to a finished run."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from detection.backend.cluster import Worker
+from detection.backend.startup import start_tensorflow
+from detection.config.parsing import gather, make_options
+from detection.data.dataset import Dataset
+from detection.data.splits.public import data_options
+from detection.errors import InputError
+from detection.training.folder import RunFolder
+from detection.training.outcome import Run
+from detection.training.plan import UserParts, make_plan, take_backbone
+
+
+def train(
+    format: str | Dataset | None = None,
+    data: str | Path | None = None,
+    *,
+    config: str | Path | None = None,
+    callbacks: Iterable[Any] = (),
+    augment: Callable[..., Any] | None = None,
+    **options: Any,
+) -> Run:
+    """Train a detector, and return the run's best snapshot, score and history.
+
+    Args:
+        format: "voc", "coco", "yolo" or "csv", with the folder or file as `data`; or what `make_dataset` or
+            `load_dataset` gives.
+        config: A YAML file of options.
+        callbacks: Keras callbacks. They run after evaluation, so they see `mAP` and may log a key to `monitor`. One
+            that sets the learning rate takes it over from the schedule.
+        augment: `augment(image, boxes, labels, rng) -> (image, boxes, labels)`, which runs on each training image
+            before the built-in changes.
+        **options: The flags of `boxwright train` with underscores, which override `config`. `backbone` may also be a
+            Keras model from RGB pixels (0 to 255) to a list of feature maps.
+    """
+    started = time.monotonic()
+    if not (augment is None or callable(augment)):
+        raise InputError(f"`augment` is a function of (image, boxes, labels, rng), not {augment!r}.")
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks] * (callbacks is not None)
+    if not all(hasattr(each, "on_epoch_end") for each in listed):
+        raise InputError(f"`callbacks` is a list of Keras callbacks, not {callbacks!r}.")
+    backbone = take_backbone(options)
+    chosen, rows = data_options(format, data, options)
+    return run_training(gather(chosen, config), UserParts(rows, backbone, augment, listed), started)
+
+
+def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *, owns_process: bool = False) -> Run:
+    """Run or resume training. `started` is when the clock of --time-limit began, by `time.monotonic`."""
+    worker = Worker.from_environment()
+    with RunFolder(make_options(chosen), is_chief=worker.is_chief) as folder:
+        state = folder.read_state()
+        plan = make_plan(chosen, state, folder.path, parts)
+        start_tensorflow(never_one_image=owns_process and plan.config.batch_size >= 2 * worker.world_size)
+        from detection.backend.strategy import Strategy, explained_failures
+        from detection.training import fitting, summary
+        from detection.training.learner import Learner
+
+        with explained_failures(plan.config, worker):
+            strategy = Strategy(plan.config, worker)
+            learner = Learner(plan, state, strategy)
+            run = fitting.start_run(plan, state, strategy, folder.claim(plan.name), started)
+            wiring = fitting.wire(run, learner, state)
+            del state  # it holds a second copy of all weights
+            has_trained = fitting.fit(run, learner, wiring)
+            return summary.finish(run, learner, wiring, has_trained=has_trained)

@@ -1,0 +1,142 @@
+"""What lies behind a mAP: how sure it is, which threshold to use, what goes wrong, and which labels look wrong."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
+from eval.analysis.error_types import (
+    KINDS,
+    WRONG_CLASS,
+    detection_kinds,
+    error_costs,
+    error_counts,
+    first_aims,
+    found_truth,
+)
+from eval.analysis.label_mistakes import suspects
+from eval.analysis.matching import Matches, match
+from eval.analysis.threshold import suggested_threshold, sweep
+from eval.metrics.coco import coco_figures
+from eval.metrics.voc import FALSE_ALARM, HIT
+from eval.scoring import Rules, Scores, id_order, score
+from eval.types import ImageId, Results
+
+FALLBACK_THRESHOLD = 0.3
+_WORST_IMAGES = 12
+_LABEL_MISTAKES = 200
+_GRID = np.linspace(0, 1, 101)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    scores: Scores
+    figures: dict[str, Any]  # plain values, as docs/scoring.md lists them
+
+    def to_dict(self) -> dict[str, Any]:
+        merged = self.scores.to_dict()
+        per_class = {name: row | self.figures["per_class"][name] for name, row in merged["per_class"].items()}
+        return merged | self.figures | {"per_class": per_class}
+
+
+def analyze(
+    results: Results, class_names: Sequence[str], rules: Rules, groups: Mapping[ImageId, Hashable] | None = None
+) -> Analysis:
+    """Images that share a value in `groups` are near-duplicates."""
+    scores, keys = score(results, class_names, rules), id_order(results)
+    ordered = [results[key] for key in keys]
+    matches = match(ordered, len(class_names), rules)
+    aps = resampled_aps(matches, draw_weights([groups[key] for key in keys] if groups else keys))
+    suggested = suggested_threshold(ordered, rules.hit_iou)
+    threshold = FALLBACK_THRESHOLD if suggested is None else suggested
+    shown = (matches.scores >= threshold) & (matches.verdicts[0] >= 0)
+    counts, costs = error_counts(matches, threshold), error_costs(matches)
+    stats = scores.stats or coco_figures(ordered, len(class_names), cap=rules.coco_cap).stats
+    sizes = zip(("small", "medium", "large"), stats[3:6], strict=True)
+    figures = {
+        "interval": interval(mean_over_classes(aps)),
+        "threshold": suggested,
+        **_rates(matches, shown, np.ones(len(matches.truth_labels), bool)),
+        "per_class": {
+            name: {"interval": interval(aps[:, label])}
+            | _rates(matches, shown & (matches.labels == label), matches.truth_labels == label)
+            for label, name in enumerate(class_names)
+        },
+        "errors": {kind: {"count": counts[kind], "AP_lost": costs[kind]} for kind in KINDS},
+        "AP_by_size": {size: None if value < 0 else value for size, value in sizes},
+        "confusion": _confusion(matches, shown).tolist(),
+        "curves": _curves(matches, class_names),
+        "worst_images": _worst_images(matches, shown, keys),
+        "label_mistakes": _label_mistakes(matches, shown, keys, class_names),
+    }
+    return Analysis(scores=scores, figures=figures)
+
+
+def _rates(matches: Matches, shown: np.ndarray, wanted: np.ndarray) -> dict[str, float | None]:
+    made, truth = int(shown.sum()), int(wanted.sum())
+    hits = int((matches.verdicts[0, shown] == HIT).sum())
+    counted = np.bincount(matches.images[shown], minlength=matches.image_count)
+    present = np.bincount(matches.truth_images[wanted], minlength=matches.image_count)
+    return {
+        "precision": hits / made if made else None,
+        "recall": hits / truth if truth else None,
+        "F1": 2 * hits / (made + truth) if made + truth else None,
+        "count_error": float(np.abs(counted - present).mean()),
+    }
+
+
+def _confusion(matches: Matches, shown: np.ndarray) -> np.ndarray:
+    """Rows are labels and columns detections; the last of each is background."""
+    background, (kinds, aims) = matches.class_count, detection_kinds(matches)
+    found, hits = found_truth(matches, shown), shown & (matches.verdicts[0] == HIT)
+    confused = first_aims(aims, shown & (kinds == WRONG_CLASS), found)
+    rows = np.where(hits, matches.labels, background)
+    rows[confused], found[aims[confused]] = matches.truth_labels[aims[confused]], True
+    table = np.zeros((background + 1, background + 1), int)
+    np.add.at(table, (rows[shown], matches.labels[shown]), 1)
+    np.add.at(table, (matches.truth_labels[~found], background), 1)
+    return table
+
+
+def _curves(matches: Matches, class_names: Sequence[str]) -> dict[str, Any]:
+    """Precision at 101 recalls for each class, and the overall rates at 101 thresholds."""
+    by_recall = {}
+    for label in np.flatnonzero(matches.truth_counts).tolist():
+        own = matches.labels == label
+        curve = sweep(matches.scores[own], matches.verdicts[0, own], matches.truth_counts[label])
+        envelope = np.append(np.maximum.accumulate(curve.precision[::-1])[::-1], 0)
+        by_recall[class_names[label]] = envelope[np.searchsorted(curve.recall, _GRID)].round(4).tolist()
+    curve = sweep(matches.scores, matches.verdicts[0], len(matches.truth_labels))
+    reached = np.searchsorted(-curve.scores, -_GRID, side="right")
+    rates = {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}
+    by_threshold = {
+        name: [None if n == 0 else round(float(rate[n - 1]), 4) for n in reached] for name, rate in rates.items()
+    }
+    return {"precision_by_recall": by_recall, "by_threshold": by_threshold}
+
+
+def _worst_images(matches: Matches, shown: np.ndarray, keys: Sequence[ImageId]) -> list[dict[str, Any]]:
+    false = np.bincount(matches.images[shown & (matches.verdicts[0] == FALSE_ALARM)], minlength=len(keys))
+    missed = np.bincount(matches.truth_images[~found_truth(matches, shown)], minlength=len(keys))
+    worst = np.argsort(-(false + missed), kind="stable")[:_WORST_IMAGES]
+    return [
+        {"image_id": keys[n], "false": int(false[n]), "missed": int(missed[n])} for n in worst if false[n] + missed[n]
+    ]
+
+
+def _label_mistakes(
+    matches: Matches, shown: np.ndarray, keys: Sequence[ImageId], class_names: Sequence[str]
+) -> list[dict[str, Any]]:
+    indices, contradicted = (part[:_LABEL_MISTAKES] for part in suspects(matches, shown))
+    return [
+        {
+            "image_id": keys[matches.images[index]],
+            "box": matches.boxes[index].round(1).tolist(),
+            "score": float(matches.scores[index]),
+            "detected": class_names[matches.labels[index]],
+            "labelled": class_names[matches.truth_labels[box]] if box >= 0 else None,
+        }
+        for index, box in zip(indices, contradicted, strict=True)
+    ]

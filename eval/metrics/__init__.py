@@ -1,0 +1,1 @@
+"""Average precision as the Pascal VOC devkit and pycocotools compute it."""
