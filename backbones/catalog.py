@@ -24,6 +24,7 @@ class BackboneSpec:
     pretrained: tuple[str, ...] = ()  # the names of its published weights, the best start first
     frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
     rate_share: float = 0.015  # of the learning rate, since pretrained features are easily ruined
+    layer_decay: float = 1.0  # each stage learns at this share of the next one's rate (Clark et al. 2020)
 
     def apply(self, name: str, weights: str, images: "keras.KerasTensor") -> list["keras.KerasTensor"]:
         """Build the backbone on `images`, and return its feature maps."""
@@ -50,6 +51,15 @@ CATALOG = {
     "resnet50": _resnet(3, 4, 6, 3, pretrained=("coco", "imagenet")),
     "resnet101": _resnet(3, 4, 23, 3),
     "resnet152": _resnet(3, 8, 36, 3),
+    "dinov2_small": BackboneSpec(
+        module="backbones.dinov2",
+        strides=(16, 16, 16, 16),
+        input_multiple=16,
+        stages=("positions", *(f"block{number}" for number in range(1, 13))),
+        pretrained=("lvd142m",),
+        rate_share=0.05,
+        layer_decay=0.8,
+    ),
     "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
     "mobilenetv3small": _application(
         stages=("expanded_conv_project_bn", *(f"expanded_conv_{block}_add" for block in (2, 7, 10)))
@@ -81,10 +91,16 @@ def build_backbone(name: str, *, weights: str = "auto") -> "keras.Model":
 
     Args:
         name: One of `NAMES`.
-        weights: "auto", "imagenet", "coco", "none" or a file. Pretrained batch-norm statistics stay fixed, since a
-            detector's batches are too small to estimate them again.
+        weights: "auto", "none", the name of published weights, or a file. Pretrained batch-norm statistics stay
+            fixed, since a detector's batches are too small to estimate them again.
     """
     import keras
 
     weights, images = choose_weights(name, str(weights)), keras.Input((None, None, 3), name="images")
-    return keras.Model(images, CATALOG[name].apply(name, weights, images), name=name)
+    maps = CATALOG[name].apply(name, weights, images)
+    for level, (own, wanted) in enumerate(zip(CATALOG[name].strides, STRIDES, strict=True)):
+        if own > wanted:  # a plain transformer has one stride, so its cells are repeated or averaged
+            maps[level] = keras.layers.UpSampling2D(own // wanted)(maps[level])
+        elif own < wanted:
+            maps[level] = keras.layers.AveragePooling2D(wanted // own, padding="same")(maps[level])
+    return keras.Model(images, maps, name=name)

@@ -18,9 +18,18 @@ from peers_summary import POINTS_FILE, draw, print_table, read_points
 
 from detection.config.presets import PRESETS
 
-DATASETS = {"bccd": "voc", "chess": "coco", "aquarium": "yolo"}
-PEERS = {"YOLO11n": ("yolo.py", "yolo11n"), "YOLO26n": ("yolo.py", "yolo26n"), "FCOS": ("fcos.py", "resnet50")}
-_PACKAGES = ("torch==2.14.1", "torchvision==0.29.1", "ultralytics==8.4.190", "timm", "onnx", "onnxslim", "onnxruntime")
+DATASETS = {"bccd": "voc", "chess": "coco", "aquarium": "yolo", "pothole": "yolo"}
+PEERS = {"YOLOv5nu": ("yolo.py", DATA.parent / "peers" / "yolov5n-coco.safetensors")}
+_SUITED = {"bccd": "fast", "chess": "fast", "aquarium": "balanced", "pothole": "balanced"}
+_PACKAGES = (
+    "torch==2.14.1",
+    "torchvision==0.29.1",
+    "ultralytics==8.4.190",
+    "safetensors",
+    "onnx",
+    "onnxslim",
+    "onnxruntime",
+)
 SCRIPTS = Path(__file__).parent / "peer_trainers"
 
 
@@ -57,17 +66,17 @@ def race_peer(name: str, dataset: str, folder: Path, seconds: float, python: Pat
     return points
 
 
-def race_preset(preset: str, dataset: str, folder: Path, seconds: float) -> list[dict]:
+def race_preset(preset: str, dataset: str, folder: Path, seconds: float, seed: int) -> list[dict]:
     """A whole run with its own schedule, from the command's start to its exit."""
     options = ("--preset", preset, "--time-limit", seconds / 60, "--protocol", "coco", "--snapshot-path", folder)
-    run = boxwright("train", DATASETS[dataset], DATA / dataset, *options)
+    run = boxwright("train", DATASETS[dataset], DATA / dataset, *options, "--seed", seed)
     best = read_history(folder)[run["best_epoch"] - 1]
     val = {"AP": best["mAP"], "AP50": best["AP50"]}
     return [{"val": val, "test": figures("evaluate", folder, dataset, "test"), "seconds": run["seconds"]}]
 
 
-def race(trainer: str, dataset: str, seconds: float, root: Path, environment: Path) -> None:
-    folder = root / dataset / (trainer if trainer in PEERS else f"{trainer}_{seconds:.0f}")
+def race(trainer: str, dataset: str, seconds: float, seed: int, root: Path, environment: Path) -> None:
+    folder = root / dataset / (trainer if trainer in PEERS else f"{trainer}_{seconds:.0f}_{seed}")
     if (folder / POINTS_FILE).exists():
         return
     shutil.rmtree(folder, ignore_errors=True)  # a run that was cut short cannot be timed
@@ -75,23 +84,27 @@ def race(trainer: str, dataset: str, seconds: float, root: Path, environment: Pa
     if trainer in PEERS:
         points = race_peer(trainer, dataset, folder, seconds, peers_python(environment))
     else:
-        points = race_preset(trainer, dataset, folder, seconds)
+        points = race_preset(trainer, dataset, folder, seconds, seed)
     (folder / POINTS_FILE).write_text(json.dumps([point | {"trainer": trainer} for point in points], indent=1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--minutes", type=float, default=9, help="for each peer on each dataset")
-    parser.add_argument("--shares", nargs="+", type=float, default=[0.2, 0.5], help="of that time, for each preset")
+    parser.add_argument("--minutes", type=float, default=4.5, help="for each peer on each dataset")
+    parser.add_argument("--shares", nargs="+", type=float, default=[0.5, 1], help="of that time, for each preset")
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
-    parser.add_argument("--trainers", nargs="+", choices=[*PRESETS, *PEERS], default=["fast", "balanced", *PEERS])
+    parser.add_argument(
+        "--trainers", nargs="+", choices=[*PRESETS, *PEERS], help="default: the peer, and the preset for the data"
+    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="for the presets")
     parser.add_argument("--environment", type=Path, help="the peers' virtual environment (default: in FOLDER)")
     given = parser.parse_args()
     root = given.folder.resolve()
-    for dataset, trainer in itertools.product(given.datasets, given.trainers):
-        for share in [1] if trainer in PEERS else given.shares:
-            race(trainer, dataset, 60 * given.minutes * share, root, given.environment or root / "venv")
+    for dataset in given.datasets:
+        for trainer in given.trainers or [*PEERS, _SUITED[dataset]]:
+            for share, seed in [(1, 0)] if trainer in PEERS else itertools.product(given.shares, given.seeds):
+                race(trainer, dataset, 60 * given.minutes * share, seed, root, given.environment or root / "venv")
     results = read_points(root, DATASETS)
     print_table(results)
     draw(results, root / "peers.png")

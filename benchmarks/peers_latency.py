@@ -1,4 +1,4 @@
-"""The fast preset beside YOLO11n in ONNX Runtime, after peers.py: python benchmarks/peers_latency.py FOLDER [VENV]"""
+"""The presets beside the peer in ONNX Runtime, after peers.py: python benchmarks/peers_latency.py FOLDER [VENV]"""
 
 import json
 import subprocess
@@ -35,10 +35,8 @@ def last_point(run: Path) -> dict:
 
 def compare(folder: Path, python: Path) -> None:
     """Both get the same input size, and have NMS in the graph. The time is from a decoded image to its detections."""
-    ours = max(
-        (file.parent for file in folder.glob(f"fast_*/{POINTS_FILE}")), key=lambda run: last_point(run)["seconds"]
-    )
-    theirs, size = folder / "YOLO11n", read_card(find_snapshot(ours)).image_size
+    ours = max((file.parent for file in folder.glob(f"*_*/{POINTS_FILE}")), key=lambda run: last_point(run)["seconds"])
+    theirs, size = folder / "YOLOv5nu", read_card(find_snapshot(ours)).image_size
     boxwright("export", ours, "--output", ours / "model.onnx", "--score-threshold", _THRESHOLD)
     words = [python, SCRIPTS / "yolo_onnx.py", theirs, *map(str, size), str(_THRESHOLD)]
     subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
@@ -55,11 +53,19 @@ def compare(folder: Path, python: Path) -> None:
             times[run].append(1000 * (time.perf_counter() - began))
     own_time, peer_time = (np.median(times[run]) for run in (ours, theirs))
     aps = (last_point(run)["test"]["AP"] for run in (ours, theirs))
-    row(folder.name, size, f"{own_time:.1f}", f"{peer_time:.1f}", f"{own_time / peer_time:.2f}", *aps)
+    row(
+        folder.name,
+        ours.name.partition("_")[0],
+        size,
+        f"{own_time:.1f}",
+        f"{peer_time:.1f}",
+        f"{own_time / peer_time:.2f}",
+        *aps,
+    )
 
 
 if __name__ == "__main__":
     root = Path(sys.argv[1]).resolve()
-    row("data", "input", "fast, ms", "YOLO11n, ms", "ratio", "fast, test AP", "YOLO11n, test AP")
-    for dataset in ("bccd", "chess"):
+    row("data", "preset", "input", "ms", "YOLOv5nu, ms", "ratio", "test AP", "YOLOv5nu, test AP")
+    for dataset in ("bccd", "pothole"):
         compare(root / dataset, peers_python(Path(sys.argv[2]) if sys.argv[2:] else root / "venv"))

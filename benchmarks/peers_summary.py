@@ -10,15 +10,13 @@ from matplotlib.figure import Figure
 from detection.config.presets import PRESETS
 
 POINTS_FILE = "points.json"
-_CAVEAT = "The peers' COCO weights were not available, and their users start from those."
+_CAVEAT = "Newer YOLOs are stronger than this one."
 # The legend's words and the colour.
 _TRAINERS = {
     "fast": ("Boxwright fast, random weights", "#0072b2"),
-    "balanced": ("Boxwright balanced, DETR's ResNet-50", "#009e73"),
+    "balanced": ("Boxwright balanced, DINOv2-S", "#009e73"),
     "accurate": ("Boxwright accurate, DETR's ResNet-50", "#000000"),
-    "YOLO11n": ("YOLO11n, random weights", "#d55e00"),
-    "YOLO26n": ("YOLO26n, random weights", "#e69f00"),
-    "FCOS": ("FCOS, DETR's ResNet-50", "#cc79a7"),
+    "YOLOv5nu": ("YOLOv5nu, COCO-trained", "#d55e00"),
 }
 
 Results = dict[str, dict[str, list[dict]]]  # dataset -> trainer -> points in order of time

@@ -1,4 +1,4 @@
-"""Trains one of Ultralytics' models from random weights, for a given time."""
+"""Trains Ultralytics' YOLOv5nu for a given time, from the COCO-trained backbone and neck of YOLOv5n."""
 
 import os
 import shutil
@@ -19,6 +19,20 @@ def stay_offline(settings: Path) -> None:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(settings))
 
 
+def coco_trained_start(job: Job) -> Path:
+    """A checkpoint with the released tensors, but for those of the old head, which the "u" model replaces."""
+    from safetensors.torch import load_file
+    from ultralytics import YOLO
+
+    model = YOLO("yolov5n.yaml")
+    tensors = {key: value for key, value in load_file(job.model).items() if not key.startswith("model.24.")}
+    missing, unused = model.model.load_state_dict(tensors, strict=False)
+    assert not unused, unused
+    assert all(key.startswith("model.24.") or "num_batches" in key for key in missing), missing
+    torch.save({"model": model.model, "train_args": {"task": "detect"}}, path := job.folder / "start.pt")
+    return path
+
+
 def train(job: Job) -> None:
     from ultralytics import YOLO
 
@@ -31,13 +45,13 @@ def train(job: Job) -> None:
         if job.is_moment_to_keep:
             shutil.copy(trainer.best, job.keep())
 
-    model = YOLO(f"{job.model}.yaml")
+    model = YOLO(coco_trained_start(job))
     model.add_callback("on_pretrain_routine_end", start)
     model.add_callback("on_model_save", keep_best)
     model.train(
         **{"data": job.data / "data.yaml", "project": job.folder, "name": "run", "exist_ok": True},
         **{"imgsz": IMAGE_SIZE, "batch": _BATCH_SIZE, "nbs": _BATCH_SIZE, "time": job.seconds / 3600},
-        **{"device": "cpu", "cache": "ram", "pretrained": False, "amp": False, "plots": False},
+        **{"device": "cpu", "cache": "ram", "amp": False, "plots": False},
     )
     shutil.copy(model.trainer.best, job.keep())
 

@@ -15,12 +15,14 @@ def compiled(function: Callable[..., Any], signature: Any = None) -> Any:
     return tf.function(function, signature, autograph=False)
 
 
-def image_function(model: Callable[[Any], dict[str, Any]]) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+def image_function(
+    model: Callable[[Any], dict[str, Any]], *, any_size: bool = False
+) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     """Compile a function of images. Their first size is traced as fixed, which is faster; others share one trace."""
     traces: dict[tuple, Any] = {}
 
     def run(images: np.ndarray) -> dict[str, np.ndarray]:
-        shape = images.shape[1:] if not traces or images.shape[1:] in traces else (None, None, 3)
+        shape = images.shape[1:] if not (traces or any_size) or images.shape[1:] in traces else (None, None, 3)
         if shape not in traces:
             traces[shape] = compiled(model, [tf.TensorSpec((None, *shape), images.dtype)])
         # See `start_tensorflow`: a single image would be hundreds of times slower than two.

@@ -23,7 +23,7 @@ def detect(network: Any, images: Any, card: Card, facts: ExportFacts) -> dict[st
 
 def letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
     """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
-    if tuple(images.shape[1:3]) == (canvas.height, canvas.width):
+    if len(images.shape) == 2 or tuple(images.shape[1:3]) == (canvas.height, canvas.width):  # or their features
         return tf.cast(images, tf.float32), np.array(canvas * 2, np.float32), np.array(canvas * 2, np.float32)
     height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
     fitted_width = tf.maximum(1, fitted_side(width, canvas.width, height, canvas.height, tf.minimum))

@@ -63,8 +63,18 @@ class Options:
     backbone: str = _option(
         _MODEL, "resnet50", "the feature extractor", Scope.MODEL, choices=NAMES, stored=OWN_BACKBONE
     )
-    weights: str = _option(_MODEL, "auto", "auto, imagenet, coco, none, a backbone's file, or a snapshot to fine-tune")
+    weights: str = _option(
+        _MODEL, "auto", "auto, none, published ones (imagenet, coco), a backbone's file, or a snapshot to fine-tune"
+    )
     freeze_backbone: bool = _option(_MODEL, False, "train only the neck and the head", Scope.RUN)
+    views: int | None = _option(
+        _MODEL,
+        None,
+        "store a frozen backbone's features for N views of each image; 0: none",
+        Scope.RUN,
+        least=0,
+        most=100,
+    )
     fpn: str = _option(_MODEL, "pan", "how the pyramid's levels are fused", Scope.MODEL, choices=NECKS)
     n_stage: int | None = _option(
         _MODEL, None, "pyramid levels (default: up to stride 32)", Scope.MODEL, choices=(3, 4, 5)

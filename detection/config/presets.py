@@ -16,7 +16,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "fast": Preset({"backbone": "compact", "fpn": "fpn", "width": 48}, longest_side=320, length=0.5),
     "balanced": Preset(
-        {"backbone": "resnet50", "freeze_backbone": True, "fpn": "fpn", "width": 64, "eval_every": 2},
+        {"backbone": "dinov2_small", "freeze_backbone": True, "fpn": "fpn", "width": 64, "eval_every": 3, "lr": 4e-3},
         longest_side=320,
         length=1,
     ),

@@ -1,5 +1,6 @@
 """The network, its loss and its post-processing. Importing this package registers their names with Keras."""
 
+from backbones import dinov2  # noqa: F401
 from backbones.layers import FusedBatchNormalization
 from detection.backend import fused
 from detection.model import layers, optimizer, prediction_model, training_model  # noqa: F401

@@ -1,5 +1,6 @@
 """What the training and the prediction model share: one network, and the card that describes it."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import keras
@@ -12,6 +13,11 @@ class CardedModel(keras.Model):
         super().__init__(name=name, dtype="float32")
         self.network = network
         self.card = card
+        # From stored features [batch, values] to the network's outputs. A function, which Keras does not save.
+        self.from_features: Callable[..., dict[str, Any]] | None = None
+
+    def network_for(self, inputs: Any) -> Callable[..., dict[str, Any]]:
+        return self.from_features if self.from_features and len(inputs.shape) == 2 else self.network
 
     def get_config(self) -> dict[str, Any]:
         return {"network": keras.saving.serialize_keras_object(self.network), "card": self.card.to_json()}

@@ -12,7 +12,11 @@ Pyramid = list[KerasTensor]
 
 def build_neck(kind: str, features: Sequence[tuple[int, KerasTensor]], strides: Sequence[int], width: int) -> Pyramid:
     """Build a level for each of `strides` from the backbone's maps, each given with its stride, and fuse the levels."""
-    by_stride = {stride: [x for own, x in features if own == stride] for stride, _ in features}
+    grouped = {stride: [x for own, x in features if own == stride] for stride, _ in features}
+    by_stride = {
+        stride: layers.Concatenate(name=f"features_{stride}")(maps) if len(maps) > 1 else maps[0]
+        for stride, maps in grouped.items()
+    }
     pyramid: Pyramid = []
     # A backbone that ends above the first level is halved until it gets there.
     stride = min(strides[0], max(by_stride))
@@ -25,10 +29,9 @@ def build_neck(kind: str, features: Sequence[tuple[int, KerasTensor]], strides: 
     return _NECKS[kind](pyramid[-len(strides) :], width)
 
 
-def _lateral(maps: Sequence[KerasTensor], factor: int, width: int, level: int) -> KerasTensor:
-    """Project maps of one stride to a level `factor` times as fine, as in ViTDet's simple pyramid (Li et al. 2022)."""
+def _lateral(x: KerasTensor, factor: int, width: int, level: int) -> KerasTensor:
+    """Project a map to a level `factor` times as fine, as in ViTDet's simple pyramid (Li et al. 2022)."""
     name = f"neck_lateral{level}"
-    x = layers.Concatenate(name=f"{name}_join")(list(maps)) if len(maps) > 1 else maps[0]
     x = batch_norm(name)(layers.Conv2D(width * factor**2, 1, use_bias=False, name=name)(x))
     return PixelShuffle(factor, name=f"{name}_shuffle")(x) if factor > 1 else x
 

@@ -73,6 +73,23 @@ def backbone_layers(network: keras.Model) -> list[layers.Layer]:
     return [layer for layer in network.layers if is_backbone(layer.name)]
 
 
+def split_at_features(network: keras.Model) -> tuple[keras.Model, keras.Model]:
+    """Return the backbone, and the neck with the head, as two models on the network's own layers."""
+    made: dict[int, KerasTensor] = {}
+    features: dict[int, KerasTensor] = {}
+
+    def call(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        output = layer(*arguments, **keywords)
+        if is_backbone(layer.name):
+            made.update({id(x): x for x in keras.tree.flatten(output)})
+        else:
+            features.update({id(x): x for x in keras.tree.flatten(arguments) if id(x) in made})
+        return output
+
+    graph = keras.models.clone_model(network, clone_function=lambda layer: layer, call_function=call)
+    return keras.Model(graph.inputs[0], list(features.values())), keras.Model(list(features.values()), graph.output)
+
+
 def layers_up_to(network: keras.Model, last: str) -> list[layers.Layer]:
     """Return the layer named `last`, and all that feed it."""
     return keras.Model(network.inputs, network.get_layer(last).output).layers

@@ -27,7 +27,7 @@ class PredictionModel(CardedModel):
 
     def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
         facts = self.card.export or ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=NMS_THRESHOLD)
-        return detect(self.network, images, self.card, facts)
+        return detect(self.network_for(images), images, self.card, facts)
 
     def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
         """As Keras' own, but on one device under any strategy, without XLA, and with two traces at most."""

@@ -20,7 +20,8 @@ class TrainingModel(CardedModel):
         self.built = True
 
     def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
-        return self.network(ops.cast(images, "float32"), training=bool(training) and not self.fixed_statistics)
+        network = self.network_for(images)
+        return network(ops.cast(images, "float32"), training=bool(training) and not self.fixed_statistics)
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True

@@ -49,6 +49,8 @@ def resolve(options: Options, dataset: Dataset) -> Config:
         raise InputError(
             "There are no validation boxes to score. Check --val-split, raise --val-fraction, or use --no-evaluation."
         )
+    if config.views and not config.freeze_backbone:
+        raise InputError("--views stores the features of a backbone that does not change. Add --freeze-backbone.")
     patience = config.patience
     if patience is None and epochs and config.time_limit is None:
         patience = default_patience(epochs, config.eval_every)

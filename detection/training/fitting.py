@@ -2,6 +2,7 @@
 
 import sys
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from detection.callbacks.loggers import Logger, wandb_session
 from detection.callbacks.pictures import TrainingPictures, ValidationPictures
 from detection.callbacks.validation_loss import ValidationLoss
 from detection.data.batches.augment import NO_AUGMENTATION, Augmentation
+from detection.data.batches.features import FeatureBatches
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.errors import InputError, Terminated
 from detection.training.callbacks.base import LiveRun
@@ -31,6 +33,7 @@ from detection.training.learner import Learner
 from detection.training.plan import Plan
 from detection.training.schedule import Schedule, plan_augmentation
 from detection.training.state import Position, write_history
+from detection.training.stored_features import store_features
 from detection.training.validation import ValidationShard
 from eval.callback import EvaluationCallback
 
@@ -108,15 +111,23 @@ def wire(run: LiveRun, learner: Learner, state: dict[str, Any] | None) -> Wiring
 
 def fit(run: LiveRun, learner: Learner, wiring: Wiring) -> bool:
     """Train from where the run stands, and tell whether anything was left to do."""
-    config, position, stopping = run.plan.config, run.position, wiring.stopping
-    if run.schedule.has_ended(position) or stopping.out_of_patience:
+    if run.schedule.has_ended(run.position) or wiring.stopping.out_of_patience:
         console.say("This run has ended. To train further, raise --epochs, --patience or --time-limit.")
         return False
-    position.ended_under = None
+    run.position.ended_under = None
     _announce(run)
-    batches = training_batches(run.plan)
+    with ExitStack() as held:
+        pixels = training_batches(run.plan)
+        _fit(run, learner, wiring, store_features(run, learner, pixels, held) or pixels, pixels)
+    return True
+
+
+def _fit(
+    run: LiveRun, learner: Learner, wiring: Wiring, batches: TrainingBatches | FeatureBatches, pixels: TrainingBatches
+) -> None:
+    config, position, stopping = run.plan.config, run.position, wiring.stopping
     feed = Feed(batches, run.strategy, position.step, config.workers)
-    saver, watchers = SaveState(run, learner, stopping), _watchers(run, batches, wiring.evaluation)
+    saver, watchers = SaveState(run, learner, stopping), _watchers(run, pixels, wiring.evaluation)
     progress = [Progress(run, stopping)] if config.verbose and run.strategy.worker.is_chief else []
     callbacks = [
         *(SkipFinishedSteps(run), LearningRate(run), CloseAugmentation(run, batches), FreezeBatchNorm(run)),
@@ -142,7 +153,6 @@ def fit(run: LiveRun, learner: Learner, wiring: Wiring) -> bool:
                 saver.save()
                 console.say(f"Saved after step {position.step}. To go on: --resume --snapshot-path {run.folder}")
             raise
-    return True
 
 
 def training_batches(plan: Plan) -> TrainingBatches:
@@ -198,6 +208,9 @@ def _announce(run: LiveRun) -> None:
             f"{config.precision}: {' or '.join(limits)}, batch {config.batch_size}"
             + (f", in {run.folder}" if run.folder else "")
         )
+    if config.verbose and not (config.preset or run.plan.parent) and position.training_began is None:
+        suited = "accurate" if run.strategy.on_gpu else "balanced (for plain scenes or a small model: fast)"
+        console.say(f"No preset was given. This machine suits --preset {suited}.")
     if config.verbose and not config.evaluation and not config.monitor:
         console.say("Without evaluation, the training loss picks the best epoch.")
     if position.training_began is not None:

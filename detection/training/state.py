@@ -52,6 +52,7 @@ class Position:
     elapsed: float = 0.0  # seconds, over all starts
     training_began: float | None = None  # on the same clock
     closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
+    stored_views: int = 0  # those whose features it trains on, over all images; 0 where it trains on pixels
     ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
 
     @classmethod

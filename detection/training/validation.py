@@ -1,6 +1,6 @@
 """The validation images of a run: shared between the workers, and quick to give way to an interrupt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,11 +24,12 @@ class ValidationShard:
         self.whole = EvaluationBatches(
             self.records, card.class_names, card.image_size, batch_size, card.tile, config.workers
         )
+        self.stored: Callable[[], Iterator[Batch]] | None = None  # the same batches, as a frozen backbone's features
         self._strategy, self._interrupts = strategy, interrupts
 
     def evaluation_batches(self) -> Iterator[Batch]:
         rank, world_size = self._strategy.worker
-        for batch in self.whole.evaluation_batches(slice(rank, None, world_size)):
+        for batch in self.stored() if self.stored else self.whole.evaluation_batches(slice(rank, None, world_size)):
             if world_size == 1:  # several must leave together, after the epoch
                 self._interrupts.raise_pending()
             yield batch

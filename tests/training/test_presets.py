@@ -24,7 +24,7 @@ def resolved(tmp_path):
     [
         (None, ("resnet50", "coco", False, "512x256", 50)),
         ("fast", ("compact", "none", False, "320x160", 75)),
-        ("balanced", ("resnet50", "coco", True, "320x160", 50)),
+        ("balanced", ("dinov2_small", "lvd142m", True, "320x160", 50)),
         ("accurate", ("resnet50", "coco", False, "640x320", 100)),
     ],
 )
@@ -38,7 +38,7 @@ def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expe
 def test_a_preset_yields_to_the_file_and_that_to_flags(resolved, tmp_path):
     file = write(tmp_path / "run.yaml", yaml.safe_dump({"width": 32, "fpn": "bifpn", "freeze_backbone": False}))
     config = resolved(file, preset="balanced", width=16)
-    assert (config.width, config.fpn, config.freeze_backbone, config.eval_every) == (16, "bifpn", False, 2)
+    assert (config.width, config.fpn, config.freeze_backbone, config.eval_every) == (16, "bifpn", False, 3)
 
 
 def test_a_preset_leaves_room_for_a_time_limit_and_tiles(resolved):

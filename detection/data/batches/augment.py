@@ -25,6 +25,7 @@ class Sample(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
     flip: str = "h"
+    flip_chance: float = 0.5
     rot90: bool = False
     zoom: float = 1.35  # images shrink or grow by up to this factor
     shift: float = 0.1  # of the canvas
@@ -40,20 +41,22 @@ def compose(samples: Sequence[Sample], canvas: Size, how: Augmentation, random: 
     They come at the scale that the model sees in use.
     """
     image = np.full((canvas.height, canvas.width, 3), PAD_VALUE, np.uint8)
-    regions = [(0, 0, *canvas)]
-    if len(samples) == 4:
-        x, y = (round(side * random.uniform(0.3, 0.7)) for side in canvas)
-        regions = [(0, 0, x, y), (x, 0, canvas.width, y), (0, y, x, canvas.height), (x, y, *canvas)]
+    regions = mosaic_regions(canvas, random) if len(samples) == 4 else [(0, 0, *canvas)]
     parts = [_place(sample, image, region, how, random) for sample, region in zip(samples, regions, strict=True)]
     boxes, labels, ignored = map(np.concatenate, zip(*parts, strict=True))
     return Sample(image, boxes, labels, ignored)
+
+
+def mosaic_regions(canvas: Size, random: np.random.Generator) -> list[tuple[int, int, int, int]]:
+    x, y = (round(side * random.uniform(0.3, 0.7)) for side in canvas)
+    return [(0, 0, x, y), (x, 0, canvas.width, y), (0, y, x, canvas.height), (x, y, *canvas)]
 
 
 def _place(
     sample: Sample, canvas: np.ndarray, region: tuple[int, ...], how: Augmentation, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Draw the sample into a region of the canvas; return its boxes there, their labels, and which are ignored."""
-    corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
+    room = np.subtract(region[2:], region[:2])
     linear = _orientation(how, random) * math.exp(random.uniform(-1, 1) * math.log(how.zoom))
     span = linear @ size_of(sample.image)
     position = np.zeros(2)
@@ -69,16 +72,22 @@ def _place(
 
     corners = sample.boxes.reshape(-1, 2, 2) @ linear.T + offset
     moved = np.hstack([corners.min(axis=1), corners.max(axis=1)])
-    visible = np.clip(moved, 0, np.tile(room, 2))
+    return visible_part(sample._replace(boxes=moved), region)
+
+
+def visible_part(sample: Sample, region: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cut boxes that count from a region's corner to that region. Return them, their labels and which are ignored."""
+    corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
+    visible = np.clip(sample.boxes, 0, np.tile(room, 2))
     present = area(visible) > 0
     # A box that fills much of the region stays a target, however much of it is cut off.
-    fragment = area(visible) < _MIN_VISIBLE_SHARE * np.minimum(area(moved), room.prod())
+    fragment = area(visible) < _MIN_VISIBLE_SHARE * np.minimum(area(sample.boxes), room.prod())
     return (visible + np.tile(corner, 2))[present], sample.labels[present], (sample.ignored | fragment)[present]
 
 
 def _orientation(how: Augmentation, random: np.random.Generator) -> np.ndarray:
     """A [2, 2] matrix of the mirrorings and quarter turns that are allowed."""
-    mirror = [-1 if axis in how.flip and random.random() < 0.5 else 1 for axis in "hv"]
+    mirror = [-1 if axis in how.flip and random.random() < how.flip_chance else 1 for axis in "hv"]
     turns = int(random.integers(4)) if how.rot90 else 0
     return np.linalg.matrix_power(np.array([[0, -1], [1, 0]]), turns) @ np.diag(mirror)
 

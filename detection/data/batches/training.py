@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from detection.boxes import IGNORE_CELL, Size, resize_to_fit, size_of
-from detection.data.batches.augment import Augmentation, Sample, compose
+from detection.data.batches.augment import NO_AUGMENTATION, Augmentation, Sample, compose
 from detection.data.batches.own_augmentation import AugmentFunction, OwnAugmentation
 from detection.data.batches.tiling import tile_windows
 from detection.data.dataset import Record
 from eval.geometry import area
 
 _CACHE_BYTES = 2**30
-_MOSAIC_SHARE = 0.5
+MOSAIC_SHARE = 0.5
 _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
 
 
@@ -30,6 +30,20 @@ def repeated_indices(records: Sequence[Record], tile: Size | None) -> np.ndarray
     """Return the records' indices for one pass. An image's repeat factor is the number of its tiles."""
     repeat_factors = [len(tile_windows(record.size, tile)) if tile and record.size else 1 for record in records]
     return np.repeat(np.arange(len(records)), repeat_factors)
+
+
+def stacked(samples: Sequence[Sample], canvas: Size, box_slots: int) -> TrainingBatch:
+    cells = [math.ceil(side / IGNORE_CELL) for side in canvas[::-1]]
+    boxes = np.zeros((len(samples), box_slots, 4), np.float32)
+    labels = np.full((len(samples), box_slots), -1, np.int32)
+    ignored = np.zeros((len(samples), *cells), np.uint8)  # not bool, which Keras fails to average over replicas
+    for row, sample in enumerate(samples):
+        count = np.count_nonzero(~sample.ignored)
+        boxes[row, :count], labels[row, :count] = sample.boxes[~sample.ignored], sample.labels[~sample.ignored]
+        for x1, y1, x2, y2 in sample.boxes[sample.ignored] / IGNORE_CELL:
+            ignored[row, int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)] = True
+    images = np.stack([sample.image for sample in samples])
+    return TrainingBatch(images, {"boxes": boxes, "labels": labels, "ignored": ignored})
 
 
 class TrainingBatches:
@@ -55,10 +69,10 @@ class TrainingBatches:
         # From this global step on, images have the size and place that they have in use.
         self.augment_until_step = augment_until_step
         self._mosaic = mosaic
-        self._seed = seed
+        self.seed = seed
         self._augmentation = augmentation
         self._tile = tile
-        self._indices = repeated_indices(records, tile)
+        self.indices = repeated_indices(records, tile)
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
         fullest = max(1, *(len(record.targets) for record in records))
         self._own_augment = own_augment and OwnAugmentation(own_augment, class_count, max_boxes=2 * fullest + 32)
@@ -69,28 +83,32 @@ class TrainingBatches:
 
     @property
     def steps_per_pass(self) -> int:
-        return math.ceil(len(self._indices) / self.batch_size)
+        return math.ceil(len(self.indices) / self.batch_size)
 
     def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
         """Return the batch of a global step. `share` picks one worker's rows of the global batch."""
         samples = [self.sample(step, row) for row in range(self.batch_size)[share]]
-        cells = [math.ceil(side / IGNORE_CELL) for side in self.image_size[::-1]]
-        boxes = np.zeros((len(samples), self.box_slots, 4), np.float32)
-        labels = np.full((len(samples), self.box_slots), -1, np.int32)
-        ignored = np.zeros((len(samples), *cells), np.uint8)  # not bool, which Keras fails to average over replicas
-        for row, sample in enumerate(samples):
-            count = np.count_nonzero(~sample.ignored)
-            boxes[row, :count], labels[row, :count] = sample.boxes[~sample.ignored], sample.labels[~sample.ignored]
-            for x1, y1, x2, y2 in sample.boxes[sample.ignored] / IGNORE_CELL:
-                ignored[row, int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)] = True
-        images = np.stack([sample.image for sample in samples])
-        return TrainingBatch(images, {"boxes": boxes, "labels": labels, "ignored": ignored})
+        return stacked(samples, self.image_size, self.box_slots)
 
     def sample(self, step: int, row: int) -> Sample:
         indices, random = self._draw(step, row)
         moves = len(indices) > 1 or step < self.augment_until_step  # a timed run lowers the step while threads are here
         how = self._augmentation if moves else replace(self._augmentation, zoom=1, shift=0)
-        parts = [self._prepared(index, (step * self.batch_size + row, part)) for part, index in enumerate(indices)]
+        return self._composed(indices, how, random, step * self.batch_size + row)
+
+    def view(self, number: int) -> Sample:
+        """Return one of the views that are worth storing: first each image as it is, then mirrored, then moved."""
+        passes, how = number // len(self.indices), self._augmentation
+        if passes < 2 and not self._tile:
+            how = replace(how, flip_chance=1, zoom=1, shift=0) if passes else NO_AUGMENTATION
+        random = np.random.default_rng([self.seed, 3, number])
+        return self._composed([self.index_of_view(number)], how, random, number)
+
+    def index_of_view(self, number: int) -> int:
+        return int(self._order(0)[number % len(self.indices)])
+
+    def _composed(self, indices: list[int], how: Augmentation, random: np.random.Generator, position: int) -> Sample:
+        parts = [self._prepared(index, (position, part)) for part, index in enumerate(indices)]
         parts = [self._crop(part, how.zoom, random) for part in parts] if self._tile else parts
         return compose(parts, self.image_size, how, random)
 
@@ -99,20 +117,20 @@ class TrainingBatches:
 
     def _draw(self, step: int, row: int) -> tuple[list[int], np.random.Generator]:
         position = step * self.batch_size + row
-        random = np.random.default_rng([self._seed, 1, position])
-        passes, place = divmod(position, len(self._indices))
+        random = np.random.default_rng([self.seed, 1, position])
+        passes, place = divmod(position, len(self.indices))
         indices = [int(self._order(passes)[place])]
-        if random.random() < _MOSAIC_SHARE and self._mosaic and step < self.augment_until_step:
-            indices += random.choice(self._indices, 3).tolist()
+        if random.random() < MOSAIC_SHARE and self._mosaic and step < self.augment_until_step:
+            indices += random.choice(self.indices, 3).tolist()
         return indices, random
 
     def _shuffled(self, passes: int) -> np.ndarray:
-        return np.random.default_rng([self._seed, 0, passes]).permutation(self._indices)
+        return np.random.default_rng([self.seed, 0, passes]).permutation(self.indices)
 
     def _prepared(self, index: int, position: tuple[int, int]) -> Sample:
         if self._own_augment is None:
             return self._load(index)
-        random = np.random.default_rng([self._seed, 2, *position])
+        random = np.random.default_rng([self.seed, 2, *position])
         return self._fitted(self._own_augment(self._load(index), random, self.records[index].name))
 
     def _fitted(self, sample: Sample) -> Sample:

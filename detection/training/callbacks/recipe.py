@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 from detection import console
+from detection.data.batches.features import FeatureBatches
 from detection.data.batches.training import TrainingBatches
 from detection.training.callbacks.base import LiveRun, Logs, RunCallback
 from detection.training.ema import WeightEMA
@@ -42,7 +43,7 @@ class LearningRate(RunCallback):
 class CloseAugmentation(RunCallback):
     """Ends scaling, shifting and mosaics near the end of a timed run, whose steps are not known ahead."""
 
-    def __init__(self, run: LiveRun, batches: TrainingBatches) -> None:
+    def __init__(self, run: LiveRun, batches: TrainingBatches | FeatureBatches) -> None:
         super().__init__(run)
         self._batches = batches
 

@@ -12,6 +12,8 @@ from detection.training.learner import Learner
 from detection.training.state import EpochTotals, write_history, write_state
 from eval.callback import EvaluationCallback
 
+_SECONDS_BETWEEN_STATES = 30
+
 
 class CloseEpoch(RunCallback):
     """Adds the epoch to the history, moves the position on, and notes whether the run has ended."""
@@ -50,7 +52,7 @@ class SaveState(RunCallback):
 
     def __init__(self, run: LiveRun, learner: Learner, stopping: EarlyStopping) -> None:
         super().__init__(run)
-        self._learner, self._stopping = learner, stopping
+        self._learner, self._stopping, self._due = learner, stopping, 0.0
 
     def save(self) -> None:
         if self.run.folder and self.config.snapshots:
@@ -63,6 +65,9 @@ class SaveState(RunCallback):
             self.save()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        self.save()
+        # A timed run would spend a good part of its short epochs on this.
+        if not self.config.time_limit or self.position.ended_under or self.position.elapsed >= self._due:
+            self.save()
+            self._due = self.position.elapsed + _SECONDS_BETWEEN_STATES
         if self.run.folder:
             write_history(self.run.folder, self.position.history)
