@@ -38,6 +38,7 @@ class Card:
     format_version: int = FORMAT_VERSION
     class_names: tuple[str, ...]
     color_order: str = "RGB"
+    pixel_rule: int = 1  # how deep and multi-band images become RGB: see detection/data/bands.py
     image_size: Size
     tile: Size | None = None
     max_detections: int = DEFAULT_MAX_DETECTIONS

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -14,7 +14,8 @@ _is_muted = ContextVar("is_muted", default=False)
 
 def say(message: str) -> None:
     if not _is_muted.get():
-        tqdm.write(message, file=sys.stderr)
+        with suppress(OSError):  # a log that is full or closed must not end a run
+            tqdm.write(message, file=sys.stderr)
 
 
 @contextmanager

@@ -3,18 +3,20 @@
 import errno
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from detection.errors import InputError
 
-_DRAFT_PREFIX = ".draft-"
+_DRAFT_PREFIX, _DRAFT_LOCK = ".draft-", ".in-use"
 
 
 @contextmanager
@@ -33,8 +35,11 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path of the same name; the file or folder written there becomes `path` if the block succeeds."""
     with explained_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_dead_drafts(path.parent)
         drafts = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=path.parent))
+        lock = FileLock(drafts / _DRAFT_LOCK, timeout=0)
         try:
+            lock.acquire()
             draft = drafts / path.name
             yield draft
             for written in draft.rglob("*") if draft.is_dir() else [draft]:
@@ -42,6 +47,7 @@ def atomic(path: Path) -> Iterator[Path]:
             _publish(draft, path)
             _flush(path.parent)
         finally:
+            lock.release()
             shutil.rmtree(drafts, ignore_errors=True)
 
 
@@ -67,6 +73,31 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _remove_dead_drafts(folder: Path) -> None:
+    """Clear what a killed process left half written here. A live one holds the lock in its draft."""
+    for drafts in folder.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError, Timeout):
+            # One without content may not be locked yet, and a folder that has stepped aside is the only copy.
+            content = [each.name for each in drafts.iterdir() if each.name != _DRAFT_LOCK]
+            if content and not any(name.endswith(".old") for name in content):
+                with FileLock(drafts / _DRAFT_LOCK, timeout=0):
+                    pass
+                shutil.rmtree(drafts)
+
+
+def may_replace(path: Path, start: str) -> bool:
+    """Tell whether nothing is at `path`, or a file of ours, which begins as the regular expression `start` says."""
+    if not path.is_file():
+        return not path.exists()
+    with explained_write_errors(path), path.open("rb") as file:
+        return not (first := file.read(4096)) or re.match(start.encode(), first) is not None
+
+
+def refuse_foreign(path: Path, start: str, what: str) -> None:
+    if not may_replace(path, start):
+        raise InputError(f"{path} exists, and is no earlier {what}. Choose another name, or remove it.")
 
 
 def remove_drafts(folder: Path) -> None:

@@ -24,7 +24,7 @@ def check(
     """Check every image and label, and return what `boxwright check --json` prints. Errors are among its `problems`.
 
     Args:
-        format: "voc", "coco", "yolo" or "csv", with the folder or file as `data`; or a dataset.
+        format: A format such as "voc", with the folder or file as `data`; or a dataset.
         preview: A folder to draw the labels of some images in.
         **options: The flags of `boxwright check` with underscores, such as `classes` and `image_size`.
     """

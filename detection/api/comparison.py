@@ -21,7 +21,7 @@ def compare(
 
     Args:
         first, second: Each a model's path, what `load` gives, or a detections file.
-        format: "voc", "coco", "yolo" or "csv", with the folder or file as `data`; or a dataset.
+        format: A format such as "voc", with the folder or file as `data`; or a dataset.
         **options: The flags of `boxwright compare` with underscores, such as `split` and `protocol`.
     """
     refuse_other_options(options, [*SCORING_OPTIONS, "split", "tile", "batch_size"])

@@ -73,7 +73,11 @@ class Detector:
         """As `predict`, one image at a time: for a long video, or for a camera, which is given by its number."""
         threshold, tiling = choose_threshold(self.runtime, score_threshold), choose_tile(tile, self.runtime.card)
         pairs = predict_frames(
-            self.runtime, _frames(source, bgr), threshold=threshold, tile=tiling, batch_size=DEFAULT_BATCH_SIZE
+            self.runtime,
+            _frames(source, bgr, self.runtime.card.pixel_rule),
+            threshold=threshold,
+            tile=tiling,
+            batch_size=DEFAULT_BATCH_SIZE,
         )
         return (prediction for _, prediction in pairs)
 
@@ -93,7 +97,7 @@ class Detector:
         """Score the model, and return `mAP`, `AP50`, `per_class`, `protocol`, `images` and `split`.
 
         Args:
-            format: "voc", "coco", "yolo" or "csv", with the folder or file as `data`; or a dataset.
+            format: A format such as "voc", with the folder or file as `data`; or a dataset.
             report: An HTML file to write. The result then holds all that `boxwright evaluate --json` prints.
             split, protocol, images, classes, tile, batch_size: As the flags of `boxwright evaluate`.
         """
@@ -113,15 +117,15 @@ class Detector:
         return Path(export(self.runtime, output, **options)["output"])
 
 
-def _frames(source: Any, bgr: bool) -> Iterator[Frame]:
+def _frames(source: Any, bgr: bool, pixel_rule: int) -> Iterator[Frame]:
     if isinstance(source, str | Path | int):
-        yield from read_frames(expand(source), _raise)
+        yield from read_frames(expand(source), _raise, pixel_rule)
     elif isinstance(source, Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4):
-        pixels = as_rgb(source)
+        pixels = as_rgb(source, pixel_rule)
         yield Frame(np.ascontiguousarray(pixels[..., ::-1]) if bgr and isinstance(source, np.ndarray) else pixels)
     elif hasattr(source, "__iter__") and not isinstance(source, bytes):
         for part in source:
-            yield from _frames(part, bgr)
+            yield from _frames(part, bgr, pixel_rule)
     else:
         raise InputError(f"Cannot predict on a {type(source).__name__}. Give a path, a uint8 array or a list of them.")
 

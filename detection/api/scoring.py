@@ -17,6 +17,7 @@ from detection.errors import InputError
 from detection.inference.evaluation import DEFAULT_BATCH_SIZE, Tiling, choose_tile, rules_for, run_model
 from detection.inference.runtimes import Runtime, open_runtime
 from detection.report.findings import analyze_records
+from detection.storage import refuse_foreign
 from eval.analysis import comparison
 from eval.scoring import Rules, Scores, score
 from eval.types import ImageResult, Results
@@ -42,6 +43,8 @@ class Scoring:
         # A bare --report could otherwise swallow a path that follows it, and overwrite that.
         if report and not str(report).lower().endswith((".html", ".htm")):
             raise InputError(f"--report {report} must end in .html.")
+        if report:
+            refuse_foreign(Path(report).expanduser(), "(?s).*<title>Boxwright report", "report")
         if isinstance(format, Dataset):
             data_options(format, data, {})  # which refuses a second DATA
         chosen, cards = gather(options), [each.card for each in subjects if isinstance(each, Runtime)]
@@ -66,7 +69,15 @@ class Scoring:
 
     def results_of(self, subject: Subject) -> Results:
         if not isinstance(subject, Runtime):
-            return read_detections(subject, self.dataset, self.records)
+            results = read_detections(subject, self.dataset, self.records)
+            counts = (np.bincount(found.labels) for _, found in results.values() if len(found) > self.rules.coco_cap)
+            cut = sum(np.maximum(each - self.rules.coco_cap, 0).sum() for each in counts)
+            if cut and self.rules.protocol == "coco":
+                console.warn(
+                    f"{cut:,} detections do not count, since COCO takes only an image's best {self.rules.coco_cap} of "
+                    "each class. To count them, raise --max-detections."
+                )
+            return results
         names, tile = self.dataset.class_names, choose_tile(self._tile, subject.card)
         results = run_model(subject, self.records, names, tile=tile, batch_size=self._batch_size)
         # Two models may number their classes differently.

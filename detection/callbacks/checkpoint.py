@@ -1,6 +1,9 @@
 """Saves the model whenever it is the best so far."""
 
+import glob
 import math
+import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +12,7 @@ from detection import console
 from detection.callbacks.monitoring import MonitoringCallback
 from detection.card import Card
 from detection.errors import InputError
-from detection.snapshot import SUFFIXES, save_snapshot
+from detection.snapshot import SUFFIXES, read_card, save_snapshot
 from detection.snapshot_index import SnapshotIndex
 from detection.storage import explained_write_errors
 
@@ -60,6 +63,19 @@ class ModelCheckpoint(MonitoringCallback):
     @property
     def best_path(self) -> Path | None:
         return self._folder / self._index.best if self._index.best else None
+
+    def recover(self, value: float | None, epoch: int | None) -> None:
+        """Find the best snapshot again where best.json was lost, by the best value and epoch (from 0) of a state."""
+        if value is None or epoch is None or not self.beats(value, self.best):
+            return
+        pattern = re.sub(r"\{.*?\}", "*", glob.escape(Path(self.filepath).name))
+        for path in sorted(self._folder.glob(pattern), key=lambda path: path.stat().st_mtime_ns):
+            with suppress(InputError):
+                is_best = read_card(path).epoch == epoch + 1
+                self._index.files += [path.name] * (path.name not in self._index.files)
+                if is_best:
+                    self._index.best, self._index.value, self._index.epoch = path.name, value, epoch + 1
+        self._index.write(self._folder)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         value, logs = self.current(epoch, logs), logs or {}

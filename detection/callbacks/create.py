@@ -83,4 +83,6 @@ def create_callbacks(
     stopping = EarlyStopping(monitor, mode=mode, patience=patience, min_delta=min_delta, **shared)
     if store_stopping and (snapshots or resume):
         stopping.keep_state_in(Path(snapshot_path, "early_stopping.npz"), resume=resume)
+    if snapshots:
+        checkpoint.recover(stopping.best, stopping.best_epoch)
     return [*callbacks, RedirectModel(stopping, training_model)]

@@ -35,7 +35,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.stderr is None:  # it was closed
+        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     try:
+        if sys.stdout is None:
+            raise InputError(
+                "Standard output is closed, so the result has nowhere to go. Send it to /dev/null instead."
+            )
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, RunError) as error:
         console.say(f"error: {error}")
@@ -44,8 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except Terminated:
         return 143
-    except BrokenPipeError:  # such as `| head`; Python would report it again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except MemoryError:
+        console.say("error: Out of memory. Close other programs, or use a smaller --batch-size.")
         return 1
 
 
@@ -75,9 +81,16 @@ def _dispatch(arguments: list[str]) -> int:
         finally:
             if before is not None:
                 signal.signal(signal.SIGTERM, before)
-    for piece in reply.json_pieces() if options.json else [reply.text]:
-        sys.stdout.write(piece.encode(sys.stdout.encoding or "utf-8", "replace").decode(sys.stdout.encoding or "utf-8"))
-    print(flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        for piece in reply.json_pieces() if options.json else [reply.text]:
+            sys.stdout.write(piece.encode(encoding, "replace").decode(encoding))
+        print(flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would report it again as it exits
+        if not isinstance(error, BrokenPipeError):  # such as `| head`
+            console.say(f"error: Cannot write to standard output: {error.strerror}. The command's files were written.")
+        return 1
     return reply.status
 
 

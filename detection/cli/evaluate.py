@@ -10,6 +10,7 @@ from detection.cli.shared import Reply, add_model, add_running, arguments_of, gi
 from detection.data.formats.detections import write_detections
 from detection.errors import InputError
 from detection.inference.runtimes import open_runtime
+from detection.storage import refuse_foreign
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +27,10 @@ def run(options: argparse.Namespace) -> Reply:
     saved = options.save_detections and Path(options.save_detections).absolute()
     if saved and saved.as_posix() in {record.source for record in scoring.dataset.every_record()}:
         raise InputError(f"--save-detections {saved} holds the dataset's labels. Choose another name.")
+    if saved:
+        refuse_foreign(
+            saved, r'\[(\]|\{"image_id": [^{]*"category_id": [^{]*"bbox": [^{]*"score": )', "detections file"
+        )
     results = scoring.results_of(runtime)
     if saved:
         write_detections(saved, results, scoring.dataset, scoring.records)

@@ -9,7 +9,7 @@ from detection.cli.shared import Reply, add_model, add_option, add_running, give
 from detection.data.formats.table import WRITERS
 from detection.errors import InputError, Terminated
 from detection.inference.evaluation import DEFAULT_BATCH_SIZE, choose_threshold, choose_tile
-from detection.inference.outputs import RESULTS_FILE, Outputs, refuse_earlier_labels
+from detection.inference.outputs import Outputs, refuse_earlier_labels
 from detection.inference.prediction import predict_frames
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import expand, is_video, read_frames
@@ -56,7 +56,11 @@ def run(options: argparse.Namespace) -> Reply:
     with Outputs(folder, runtime.card.class_names, pictures=options.pictures, save_as=options.save_as) as outputs:
         outputs.unreadable = failures
         pairs = predict_frames(
-            runtime, read_frames(sources, fail), threshold=threshold, tile=tile, batch_size=batch_size
+            runtime,
+            read_frames(sources, fail, runtime.card.pixel_rule),
+            threshold=threshold,
+            tile=tile,
+            batch_size=batch_size,
         )
         try:
             for pair in console.progress(pairs, "Predicting", None if any(map(is_video, sources)) else len(sources)):
@@ -65,4 +69,4 @@ def run(options: argparse.Namespace) -> Reply:
             status = 130 if isinstance(stop, KeyboardInterrupt) else 143
     found = ", ".join(f"{number:,} {name}" for name, number in outputs.counts.most_common() if number) or "nothing"
     text = f"Found in {console.count(outputs.images, 'image')}, from score {threshold:.2f} up: {found}\nWrote {folder}"
-    return Reply(folder / RESULTS_FILE, text, status or (2 if failures else 0))
+    return Reply(outputs.results, text, status or (2 if failures else 0))

@@ -33,7 +33,8 @@ def _option(group: str, default: Any, help: str, scope: Scope = Scope.UNTIL_CHAN
     """Declare an option. `rules` may hold `choices`, the bounds `least`, `above`, `below` and `most`, `metavar`,
     `bare` (the value of the flag alone) and `stored` (a choice that only a stored config holds).
     """
-    return field(default=default, metadata={"group": group, "help": help, "scope": scope, **rules})
+    limit = {"most": 10**9} if {"least", "above"} & set(rules) and "below" not in rules else {}
+    return field(default=default, metadata={"group": group, "help": help, "scope": scope, **limit, **rules})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,8 +93,8 @@ class Options:
 
     epochs: int | None = _option(_RECIPE, None, "passes over the data (default: by its size)", least=1)
     time_limit: float | None = _option(_RECIPE, None, "fit the schedule to this time", above=0, metavar="MINUTES")
-    batch_size: int = _option(_RECIPE, 4, "images in a step, over all devices", Scope.RUN, least=1)
-    accumulate: int = _option(_RECIPE, 1, "average the gradients of this many steps", Scope.RUN, least=1)
+    batch_size: int = _option(_RECIPE, 4, "images in a step, over all devices", Scope.RUN, least=1, most=4096)
+    accumulate: int = _option(_RECIPE, 1, "average the gradients of this many steps", Scope.RUN, least=1, most=4096)
     steps_per_epoch: int | None = _option(_RECIPE, None, "steps in an epoch (default: one pass)", Scope.RUN, least=1)
     initial_epoch: int = _option(_RECIPE, 0, "start this many epochs into the schedule", least=0)
     lr: float | None = _option(_RECIPE, None, "the peak learning rate (default: by the batch size)", above=0)
@@ -113,7 +114,7 @@ class Options:
     )
     coco_engine: str = _option(_SCORING, "hotcoco", "both give the same figures", choices=ENGINES)
     max_detections: int | None = _option(
-        _SCORING, None, "in an image (default: 100, more if it is fuller)", Scope.RUN, least=1
+        _SCORING, None, "in an image (default: 100, more if it is fuller)", Scope.RUN, least=1, most=100_000
     )
     eval_every: int = _option(_SCORING, 1, "evaluate every N-th epoch, and the last", least=1)
     validation_steps: int | None = _option(
@@ -150,9 +151,9 @@ class Options:
     xla: bool | None = _option(
         _MACHINE, None, "compile the training step with XLA (default: on a single GPU)", Scope.START
     )
-    steps_per_execution: int = _option(_MACHINE, 1, "steps in one call to the device", least=1)
+    steps_per_execution: int = _option(_MACHINE, 1, "steps in one call to the device", least=1, most=10_000)
     workers: int | None = _option(
-        _MACHINE, None, "threads that prepare batches (default: the cores less one)", Scope.START, least=0
+        _MACHINE, None, "threads that prepare batches (default: the cores less one)", Scope.START, least=0, most=512
     )
 
     verbose: int = _option(_WATCHING, 1, "0: warnings only; 2: a table by class every epoch", choices=(0, 1, 2))

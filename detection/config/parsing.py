@@ -19,6 +19,7 @@ from detection.boxes import Size
 from detection.config.options import Options, Scope
 from detection.config.presets import preset_named
 from detection.errors import InputError, suggest
+from detection.yaml_text import parse_yaml
 
 OPTIONS = {option.name: option for option in fields(Options)}
 NAMED_WEIGHTS = ("auto", *PUBLISHED_WEIGHTS, "none")  # any other --weights is a path
@@ -126,7 +127,7 @@ def _plain(name: str, value: Any) -> Any:
     if isinstance(value, bool):
         bare = OPTIONS[name].metadata.get("bare")
         return value if bare is None else (bare if value else None)
-    if name == "classes" and isinstance(value, str | list | tuple):
+    if name == "classes" and isinstance(value, str | list | tuple | np.ndarray):
         parts = [value] if isinstance(value, str) else [str(part) for part in value]
         return parts[0].split(",") if len(parts) == 1 else parts
     if isinstance(value, list | tuple) and name in ("image_size", "tile", "devices"):
@@ -140,11 +141,18 @@ def _plain(name: str, value: Any) -> Any:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        written = yaml.safe_load(path.read_bytes())
+        spelled, written = parse_yaml(content := path.read_bytes(), unique_keys=False), yaml.safe_load(content)
     except OSError as error:
         raise InputError(f"--config: cannot read {path}: {error.strerror}. Check the path.") from error
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"--config: {path} is not valid YAML. Mend it: {' '.join(str(error).split())}") from error
     if not isinstance(written, dict | None):
         raise InputError(f"--config: {path} must hold lines such as `epochs: 12`.")
-    return written or {}
+    # YAML would turn names such as `010` and `no` into a number and a truth value.
+    written = written or {}
+    for key, value in written.items():
+        option = OPTIONS.get(str(key).replace("-", "_"))
+        is_switch = option and "bare" in option.metadata and isinstance(value, bool)
+        if option and "str" in str(option.type) and value is not None and not is_switch:
+            written[key] = spelled.get(key, value)
+    return written

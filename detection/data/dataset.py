@@ -1,5 +1,7 @@
 """The one dataset type. Every reader yields these records, and nothing after it knows the format."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detection.boxes import Size
+from detection.data.bands import PIXEL_RULE
 from detection.data.images import ImageFacts, read_image
 from detection.data.problems import Problem
 from detection.data.splits.names import usual_split_name
@@ -32,12 +35,12 @@ class Record:
     repaired: Truth | None = None  # only where repairs changed something
     digest: str = ""  # of the image file's bytes, or else of its pixels
     group: str = ""  # shared by near-duplicates
-    loader: Callable[[], np.ndarray] | None = None  # for an image that is no file
+    loader: Callable[[int], np.ndarray] | None = None  # for an image that is no file
     facts: ImageFacts | None = None  # likewise
 
-    def load_image(self) -> np.ndarray:
+    def load_image(self, pixel_rule: int = PIXEL_RULE) -> np.ndarray:
         """Return the upright image as uint8 RGB."""
-        return self.loader() if self.loader else read_image(self.path or self.name)
+        return self.loader(pixel_rule) if self.loader else read_image(self.path or self.name, pixel_rule)
 
     @property
     def targets(self) -> Truth:
@@ -62,6 +65,8 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     # Where a format numbers its classes, each annotation file may do so its own way.
     category_ids: dict[str, Mapping[str, int | str]] = field(default_factory=dict)
+    list_names: tuple[str, ...] = ()  # of the files that list its splits
+    written_labels: list[int] | None = None  # for each class as the files have them, its label now, or -1
     held_out: bool = False  # whether "val" was taken from the training images
     skipped: list[str] = field(default_factory=list)  # the files that --skip-bad-files left out
     refusals: dict[str, str] = field(default_factory=dict)  # why a split that training does not use is unusable
@@ -90,9 +95,17 @@ class Dataset:
         records, ids = [copies[record] for record in self.records], dict(self.category_ids)
         return replace(self, splits=splits, records=records, problems=list(self.problems), category_ids=ids)
 
+    def reorder(self, class_names: Iterable[str]) -> None:
+        """Number the classes as `class_names` does, which holds them all."""
+        labels = {name: label for label, name in enumerate(class_names)}
+        self.relabel(labels, [labels[name] for name in self.class_names])
+
     def relabel(self, class_names: Iterable[str], new_labels: Iterable[int]) -> None:
         """Give class `n` the label `new_labels[n]`; -1 removes its boxes."""
         table, self.class_names = np.array(new_labels, np.int32), tuple(class_names)
+
+        before = range(len(table)) if self.written_labels is None else self.written_labels
+        self.written_labels = [int(table[label]) if label >= 0 else -1 for label in before]
 
         def relabelled(truth: Truth) -> Truth:
             return replace(truth, labels=table[truth.labels])[table[truth.labels] >= 0]
@@ -106,11 +119,19 @@ class Dataset:
         names = []
         for name in wanted:
             own = name if name in self.splits or name == "all" else usual_split_name(name, whole=True)
+            if own != name and any(map(str.isdigit, name)) and not self._mentions(name):
+                own = None
             if own is None or (own != "all" and own not in self.splits):
                 known = [*self.splits, "all"]
                 raise InputError(f"{self} has no split {name!r}. It has: {', '.join(known)}.{suggest(name, known)}")
             names.append(own)
         return names
+
+    def _mentions(self, name: str) -> bool:
+        """Tell whether a numbered name, such as train2017, is that of a list, a file or a folder here."""
+        pattern = re.compile(rf"{re.escape(name)}(?!\d)", re.IGNORECASE)
+        places = (f"{self.relative(record.source)} {record.name}" for record in self.records)
+        return any(map(pattern.search, itertools.chain(self.list_names, places)))
 
     def relative(self, path: str) -> str:
         return path.removeprefix(self.root.as_posix().rstrip("/") + "/") if self.root else path

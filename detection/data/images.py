@@ -3,23 +3,32 @@
 import hashlib
 import io
 import warnings
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from detection.boxes import Size, size_of
+from detection.data.bands import PIXEL_RULE, bands_to_rgb, on_white, to_8_bits_by_rule_1
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.problems import BadFileError
 from detection.errors import InputError
 
 MAX_PIXELS = 500_000_000
+MAX_SAMPLES = 4 * MAX_PIXELS  # over all bands and pages
 THUMBNAIL_SIDE = 24
+NO_KNOWN_IMAGE = "is no JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF, HEIC, PPM or JPEG 2000 image. Convert it, or restore it."
 # Named, so that a file in disguise never reaches a decoder such as EPS, which starts another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
-_JPEG_END = b"\xff\xd9"
+_JPEG_END, _PNG_START = b"\xff\xd9", b"\x89PNG"
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
+_RAW_SUFFIXES = (".dng", ".cr2", ".nef", ".arw", ".pef", ".srw")  # TIFF inside, but its first picture is a thumbnail
 
 # Pillow's own, lower limit would refuse aerial pictures. It raises at twice this number.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -31,6 +40,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray  # [height, width, 3] uint8
     size: Size  # of the full upright image, even where `pixels` is reduced
     orientation: int  # the EXIF value, 1 to 8, that was applied
+    note: str = ""  # what the user should know of how its bands or pages were read
 
 
 class ImageFacts(NamedTuple):
@@ -39,61 +49,126 @@ class ImageFacts(NamedTuple):
     orientation: int
     digest: str
     thumbnail: bytes  # grey, THUMBNAIL_SIDE squared
+    note: str
 
     @classmethod
     def of(cls, image: Decoded, content: bytes) -> "ImageFacts":
         small = cv2.resize(image.pixels, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
         digest = hashlib.sha256(content).hexdigest()[:16]
-        return cls(*image.size, image.orientation, digest, cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).tobytes())
+        return cls(
+            *image.size, image.orientation, digest, cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).tobytes(), image.note
+        )
 
 
-def as_rgb(image: Image.Image | np.ndarray) -> np.ndarray:
+def as_rgb(image: Image.Image | np.ndarray, rule: int = PIXEL_RULE) -> np.ndarray:
     """Return a Pillow image or a uint8 array, which may be grey or have alpha, as [height, width, 3]."""
     if isinstance(image, Image.Image):
-        return to_rgb(image.copy())
+        return _upright(_pillow_to_rgb(image, rule), _orientation(image))
     if image.dtype != np.uint8 or image.ndim < 2 or not image.size or image.shape[2:] not in ((), (1,), (3,), (4,)):
         raise InputError(f"An image must be uint8 [height, width, 3], not {image.dtype} {list(image.shape)}.")
     return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(image)[..., :3], (*image.shape[:2], 3)))
 
 
-def read_image(path: str | Path) -> np.ndarray:
+def has_image_header(path: str) -> bool:
+    if not path.lower().endswith(_RAW_SUFFIXES) and Path(path).is_file():
+        with suppress(Exception), Image.open(path, formats=_FORMATS):  # Pillow's parsers raise nearly anything
+            return True
+    return False
+
+
+def read_image(path: str | Path, rule: int = PIXEL_RULE) -> np.ndarray:
     try:
-        return decode_image(read_bytes(path, MAX_DATASET_FILE_BYTES)).pixels
+        return decode_image(read_bytes(path, MAX_DATASET_FILE_BYTES), rule=rule).pixels
     except BadFileError as error:
         raise InputError(f"{path} {error}") from error
 
 
-def decode_image(content: bytes, *, at_least: int | None = None) -> Decoded:
-    """With `at_least`, a JPEG may be decoded at a reduced size with no side under that, which is much faster."""
+def decode_image(content: bytes, *, at_least: int | None = None, rule: int = PIXEL_RULE) -> Decoded:
+    """Decode by a pixel rule. With `at_least`, a JPEG may come at a reduced size with no side under that."""
     if not content:
         raise BadFileError("is an empty file. Restore it, or remove it and its labels.")
     try:
-        return _decode(content, at_least)
+        return _decode(content, at_least, rule)
     except BadFileError:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large() from error
-    except UnidentifiedImageError as error:
-        raise BadFileError("is no JPEG, PNG, WebP, TIFF, BMP, GIF or AVIF image. Convert it, or restore it.") from error
-    except Exception as error:  # damaged files make Pillow's decoders raise nearly anything
+    except Exception as error:  # damaged files make decoders raise nearly anything
+        if isinstance(error, MemoryError) or "memory" in str(error).lower():
+            raise BadFileError("does not fit in the free memory. Free some, or cut the image into parts.") from error
+        if isinstance(error, UnidentifiedImageError) and content[4:12] not in _HEIF_BRANDS:
+            raise BadFileError(NO_KNOWN_IMAGE) from error
         raise BadFileError(f"is cut short or damaged ({error}). Restore it, or remove it and its labels.") from error
 
 
 def _too_large() -> BadFileError:
-    return BadFileError(f"has more than the limit of {MAX_PIXELS:,} pixels. Cut it into parts.")
+    limits = f"{MAX_PIXELS:,} pixels, or {MAX_SAMPLES:,} over all bands"
+    return BadFileError(f"has more than the limit of {limits}. Cut it into parts.")
 
 
-def _decode(content: bytes, at_least: int | None) -> Decoded:
-    image = Image.open(io.BytesIO(content), formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
+def _check_size(pixels: int, samples: int = 0) -> None:
+    if pixels > MAX_PIXELS or samples > MAX_SAMPLES:
         raise _too_large()
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    orientation = orientation if orientation in range(1, 9) else 1
-    if image.format in ("JPEG", "MPO"):
-        size = Size(*(image.size[::-1] if orientation >= 5 else image.size))
-        return Decoded(to_rgb(_load_jpeg(image, content, at_least)), size, orientation)
-    pixels = _deep_colour(content) if _has_deep_colour(content, image) else to_rgb(image)
+
+
+def _decode(content: bytes, at_least: int | None, rule: int) -> Decoded:
+    is_tiff, is_png = content.startswith(_TIFF_STARTS), content.startswith(_PNG_START)
+    if is_tiff and rule > 1 and (decoded := _decode_tiff(content)):
+        return decoded
+    try:
+        image = Image.open(io.BytesIO(content), formats=_formats_for(content))
+        _check_size(image.width * image.height)
+        if image.format in ("JPEG", "MPO"):
+            orientation = _orientation(image)
+            size = Size(*(image.size[::-1] if orientation >= 5 else image.size))
+            pixels = _pillow_to_rgb(_load_jpeg(image, content, at_least), rule)
+            return Decoded(_upright(pixels, orientation), size, orientation)
+        # Pillow keeps only the high byte of 16-bit colour.
+        is_deep = content[24] == 16 if is_png else is_tiff and 16 in np.ravel(image.getexif().get(258, 8))
+        if is_deep and image.mode == "RGB" and rule == 1:
+            bgr = _by_opencv(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            return Decoded(pixels := to_8_bits_by_rule_1(bgr[..., ::-1]), size_of(pixels), _orientation(image))
+        orientation = _orientation(image)
+        pixels = _png_by_opencv(content) if is_deep and rule > 1 else _pillow_to_rgb(image, rule)
+        # Pillow turns a TIFF as it loads it, and then forgets the tag.
+        pixels = _upright(pixels, _orientation(image))
+    except (UnidentifiedImageError, ValueError, SyntaxError):
+        if is_tiff and (decoded := _decode_tiff(content)):
+            return decoded
+        if not is_png:
+            raise
+        pixels, orientation = _png_by_opencv(content), 1  # which passes over the metadata that Pillow stumbles on
     return Decoded(pixels, size_of(pixels), orientation)
+
+
+def _formats_for(content: bytes) -> tuple[str, ...]:
+    if content[4:12] not in _HEIF_BRANDS or b"avif" in content[:40]:
+        return _FORMATS
+    if not _register_heif():
+        raise BadFileError('is a HEIC image, which needs an extra: pip install ".[heic]". Or convert it to JPEG.')
+    return ("HEIF",)
+
+
+@cache
+def _register_heif() -> bool:
+    if find_spec("pi_heif") is None:
+        return False
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    return True
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # damaged metadata costs no sound pixels
+        return int(value) if (value := image.getexif().get(ExifTags.Base.Orientation, 1)) in range(1, 9) else 1
+    return 1
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    pixels = pixels.swapaxes(0, 1) if orientation >= 5 else pixels
+    rows, columns = (-1 if orientation in mirrored else 1 for mirrored in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(pixels[::rows, ::columns])
 
 
 def _load_jpeg(image: Image.Image, content: bytes, at_least: int | None) -> Image.Image:
@@ -110,40 +185,35 @@ def _load_jpeg(image: Image.Image, content: bytes, at_least: int | None) -> Imag
     return image
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """Also turns `image` itself upright."""
-    ImageOps.exif_transpose(image, in_place=True)
+def _pillow_to_rgb(image: Image.Image, rule: int) -> np.ndarray:
     if image.mode.startswith(("I", "F")):
-        return np.repeat(_to_8_bits(np.asarray(image))[..., None], 3, axis=2)
+        band = np.asarray(image)[..., None]
+        return np.repeat(to_8_bits_by_rule_1(band), 3, axis=2) if rule == 1 else bands_to_rgb(band, is_colour=False)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _has_deep_colour(content: bytes, image: Image.Image) -> bool:
-    """Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data nearly black."""
-    if image.mode != "RGB":
-        return False
-    if image.format == "PNG":
-        return content[24] == 16
-    return image.format == "TIFF" and 16 in np.ravel(image.getexif().get(ExifTags.Base.BitsPerSample, 8))
+def _by_opencv(content: bytes, flags: int) -> np.ndarray:
+    if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is None:
+        raise OSError("its pixels cannot be decoded")
+    return pixels
 
 
-def _deep_colour(content: bytes) -> np.ndarray:
-    # IMREAD_COLOR applies the orientation.
-    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if pixels is None:
-        raise OSError("its 16-bit data cannot be decoded")
-    return _to_8_bits(pixels[..., ::-1])
+def _png_by_opencv(content: bytes) -> np.ndarray:
+    _check_size(int.from_bytes(content[16:20]) * int.from_bytes(content[20:24]))
+    bands = np.atleast_3d(_by_opencv(content, cv2.IMREAD_UNCHANGED))
+    pixels = bands_to_rgb(bands[..., :3][..., ::-1], is_colour=bands.shape[2] >= 3)
+    return on_white(pixels, bands[..., 3]) if bands.shape[2] == 4 else pixels
 
 
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
-    """Cameras store 10, 12 or 14 bits in 16, so white is the top of the smallest usual range that holds the data."""
-    finite = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    finite -= min(finite.min(), 0)
-    tops = [1] * (values.dtype.kind == "f") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    white = next((top for top in tops if finite.max() <= top), finite.max())
-    return np.ascontiguousarray(np.rint(finite * (255 / white)), np.uint8)
+def _decode_tiff(content: bytes) -> Decoded | None:
+    from detection.data.tiff import decode_tiff  # only here, since tifffile takes long to import
+
+    if (found := decode_tiff(content, _check_size)) is None:
+        return None
+    pixels = _upright(*found[:2])
+    return Decoded(pixels, size_of(pixels), *found[1:])
 
 
 def upright_boxes(boxes: np.ndarray, orientation: int, upright: Size) -> np.ndarray:

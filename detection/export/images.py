@@ -43,6 +43,6 @@ def calibration_images(dataset: Dataset, card: Card) -> list[np.ndarray]:
     records, random = dataset.splits["train"], np.random.default_rng(0)
     canvas, images = (card.export and card.export.input_size) or card.image_size, []
     for record in (records[index] for index in random.permutation(len(records))[:_CALIBRATION_IMAGES]):
-        views = list(views_of(record.load_image(), canvas, card.tile, image_id=0, truth=record.truth))
+        views = list(views_of(record.load_image(card.pixel_rule), canvas, card.tile, image_id=0, truth=record.truth))
         images.append(views[random.integers(len(views))][0][None])
     return images

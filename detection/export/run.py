@@ -20,8 +20,8 @@ from detection.export.images import calibration_images, find_dataset
 from detection.export.table import EXPORTERS, Exporter
 from detection.inference.evaluation import rules_for, run_model
 from detection.inference.runtimes import Runtime, open_runtime
-from detection.snapshot import SUFFIXES, load_network, read_card
-from detection.storage import atomic, write_json
+from detection.snapshot import SUFFIXES, load_network
+from detection.storage import atomic, refuse_foreign, write_json
 from eval.scoring import score
 
 _PROBE_PICTURES = 3
@@ -90,6 +90,7 @@ def _choose_output(format: str | None, output: str | Path | None, source: Runtim
     require_extra(format, *exporter.packages)
     if path.exists() and not _may_replace(path, exporter):
         raise InputError(f"--output {path} exists, and is no earlier export. Choose another name, or remove it.")
+    refuse_foreign(Path(f"{path}.json"), r'\{\s*"format_version"', "description of an export")
     return format, path
 
 
@@ -97,7 +98,7 @@ def _may_replace(path: Path, exporter: Exporter) -> bool:
     if not exporter.suffixes:
         return path.is_dir() and {each.name for each in path.iterdir()} <= exporter.files
     try:
-        return path.is_file() and (path.suffix not in SUFFIXES or read_card(path).export is not None)
+        return path.is_file() and open_runtime(path).card.export is not None
     except InputError:
         return False
 

@@ -77,6 +77,6 @@ def run_model(
     batch_size: int = DEFAULT_BATCH_SIZE,
 ) -> Results:
     canvas = runtime.fixed_size or runtime.card.image_size
-    batches = EvaluationBatches(records, class_names, canvas, batch_size=batch_size, tile=tile).evaluation_batches()
+    batches = EvaluationBatches(records, class_names, canvas, batch_size, tile, pixel_rule=runtime.card.pixel_rule)
     total = math.ceil(len(repeated_indices(records, tile)) / batch_size)
-    return collect(CapWatch(runtime), console.progress(batches, "Evaluating", total))
+    return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), "Evaluating", total))

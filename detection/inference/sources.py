@@ -5,18 +5,19 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from detection.data.formats.files import IMAGE_SUFFIXES, list_files, suffix_of
+from detection import console
+from detection.data.formats.files import is_image, list_files, suffix_of
 from detection.data.images import read_image
 from detection.errors import InputError
+from detection.inference.video import USUAL_FRAME_RATE, read_video
 from detection.parallel import map_ahead
 
 VIDEO_SUFFIXES = frozenset([".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"])
-_USUAL_FRAME_RATE = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Frame:
     image: np.ndarray | None  # RGB; None where it can be read from `file` again
     file: str | None = None
     index: int | None = None  # in a video
-    rate: float = _USUAL_FRAME_RATE
+    rate: float = USUAL_FRAME_RATE
     live: bool = False
 
     def pixels(self) -> np.ndarray:
@@ -36,7 +37,7 @@ def is_video(source: str | int) -> bool:
 
 
 def expand(source: str | Path | int, leave_out: Path | None = None) -> list[str | int]:
-    """Files, and cameras by their numbers. `leave_out` is the output folder, which may lie among the inputs."""
+    """Return files, and cameras by their numbers. `leave_out` is the output folder, which may lie among the inputs."""
     if isinstance(source, int) or (isinstance(source, str) and source.isdecimal() and not Path(source).exists()):
         return [int(source)]
     path = Path(source).expanduser()
@@ -45,16 +46,25 @@ def expand(source: str | Path | int, leave_out: Path | None = None) -> list[str 
     matches = [str(path)] if path.is_dir() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
     files = [file for match in matches for file in (list_files(Path(match)) if Path(match).is_dir() else [match])]
     outputs = f"{leave_out.resolve()}{os.sep}" if leave_out and leave_out.resolve() != path.resolve() else "\0"
-    wanted = [each for each in files if suffix_of(each) in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
-    if found := [each for each in dict.fromkeys(wanted) if not os.path.realpath(each).startswith(outputs)]:
+    files = [each for each in dict.fromkeys(files) if not os.path.realpath(each).startswith(outputs)]
+    found = dict.fromkeys(each for each in files if is_video(each) or is_image(each))
+    if others := [Path(each).name for each in files if each not in found]:
+        console.warn(f"Leaving out {console.count(len(others), 'file')} of no known kind: {console.some(others)}")
+    if found:
         return list(found)
     raise InputError(f"{source} {'holds no images or videos' if matches else 'does not exist'}. Check the path.")
 
 
-def read_frames(sources: Iterable[str | int], on_failure: Callable[[InputError], None]) -> Iterator[Frame]:
+def read_frames(
+    sources: Iterable[str | int], on_failure: Callable[[InputError], None], pixel_rule: int
+) -> Iterator[Frame]:
     for video, group in itertools.groupby(sources, is_video):
         alike = list(group)
-        parts = itertools.chain.from_iterable(map(_video_frames, alike)) if video else map_ahead(_image_frame, alike)
+        parts = (
+            itertools.chain.from_iterable(map(_video_frames, alike))
+            if video
+            else map_ahead(partial(_image_frame, pixel_rule), alike)
+        )
         for part in parts:
             if isinstance(part, InputError):
                 on_failure(part)
@@ -62,27 +72,17 @@ def read_frames(sources: Iterable[str | int], on_failure: Callable[[InputError],
                 yield part
 
 
-def _image_frame(path: str | int) -> Frame | InputError:
+def _image_frame(pixel_rule: int, path: str | int) -> Frame | InputError:
     try:
-        return Frame(read_image(str(path)), str(path))
+        return Frame(read_image(str(path), pixel_rule), str(path))
     except InputError as error:
         return error
 
 
 def _video_frames(source: str | int) -> Iterator[Frame | InputError]:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    live, capture = isinstance(source, int), cv2.VideoCapture(source)
-    name, rate = f"camera{source}" if live else str(source), capture.get(cv2.CAP_PROP_FPS)
-    rate, stated, count = rate if 0 < rate < 1000 else _USUAL_FRAME_RATE, capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
+    name = f"camera{source}" if isinstance(source, int) else source
     try:
-        while (image := capture.read()[1]) is not None:
-            yield Frame(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), name, count, rate, live)
-            count += 1
-    finally:
-        capture.release()
-    if count == 0:
-        remedy = "Check that it is connected and not in use." if live else "Restore it, or convert it to MP4."
-        yield InputError(f"{name} gives no frames. {remedy}")
-    elif not live and count < 0.9 * stated - 2:  # the stated number is often an estimate
-        yield InputError(f"{name} ends after {count} of its {stated:.0f} frames. Restore it.")
+        for index, (image, rate) in enumerate(read_video(source, name)):
+            yield Frame(image, name, index, rate, live=isinstance(source, int))
+    except InputError as error:
+        yield error

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from detection.storage import atomic
+from detection.storage import atomic, may_replace
 from eval.metrics.voc import FALSE_ALARM, judge
 from eval.types import Detections, ImageResult, Truth
 
 Colour = tuple[int, int, int]
 # The three that tell verdicts apart stay distinct under the common kinds of colour blindness.
 LABEL_COLOUR, HIT_COLOUR, FALSE_COLOUR, IGNORED_COLOUR = (255, 255, 255), (0, 170, 255), (255, 110, 0), (150, 150, 150)
+JPEG_MARK = b"drawn by boxwright predict"
 _WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Arial Unicode.ttf")
 
 
@@ -113,6 +114,12 @@ def as_jpeg(picture: np.ndarray, quality: int = 90, comment: bytes = b"") -> byt
     return content.getvalue()
 
 
-def save_picture(path: Path, picture: np.ndarray) -> None:
+def save_picture(path: Path, picture: np.ndarray, mark: bytes = b"") -> None:
     with atomic(path) as draft:
-        draft.write_bytes(as_jpeg(picture))
+        draft.write_bytes(as_jpeg(picture, comment=mark))
+
+
+def foreign_stems(folder: Path, mark: bytes = JPEG_MARK) -> list[str]:
+    """Return the stems of the pictures and videos that lack `mark`, and so must not be replaced."""
+    paths = (path for path in (folder.iterdir() if folder.is_dir() else ()) if path.suffix.lower() in (".jpg", ".mp4"))
+    return [path.stem.casefold() for path in paths if not may_replace(path, f"(?s).{{0,200}}{mark.decode()}")]

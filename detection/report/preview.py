@@ -7,15 +7,16 @@ from detection import console
 from detection.data.dataset import Dataset
 from detection.data.formats.writing import UniqueStems
 from detection.data.problems import Problem
-from detection.report.drawing import draw_truth, save_picture
+from detection.report.drawing import draw_truth, foreign_stems, save_picture
 
 PREVIEW_IMAGES = 50
+_MARK = b"drawn by boxwright check"
 _SIDES = (480, 1280)
 
 
 def write_preview(dataset: Dataset, problems: Sequence[Problem], folder: Path) -> int:
     """Images with a problem come first, then others from all over the split. Returns how many were drawn."""
-    flagged, stems, drawn = {problem.image for problem in problems}, UniqueStems(), set()
+    flagged, stems, drawn = {problem.image for problem in problems}, UniqueStems(foreign_stems(folder, _MARK)), set()
     for split, records in dataset.splits.items():
         readable = [record for record in records if record.digest and record not in drawn]
         spread = readable[:: max(1, len(readable) // PREVIEW_IMAGES)]
@@ -24,6 +25,6 @@ def write_preview(dataset: Dataset, problems: Sequence[Problem], folder: Path) -
             image = record.load_image()
             side = min(max(*image.shape[:2], _SIDES[0]), _SIDES[1])
             picture = draw_truth(image, record.targets, dataset.class_names, side)
-            save_picture(folder / f"{stems.take(f'{split}_{record.stem}')}.jpg", picture)
+            save_picture(folder / f"{stems.take(f'{split}_{record.stem}')}.jpg", picture, _MARK)
         drawn.update(chosen)
     return len(drawn)

@@ -104,6 +104,8 @@ def wire(run: LiveRun, learner: Learner, state: dict[str, Any] | None) -> Wiring
     wiring = Wiring(wired.pop(0) if config.evaluation else None, wired)
     if state and state["early_stopping"]["mode"] == wiring.stopping.mode:
         wiring.stopping.load_state_dict(state["early_stopping"])
+        if isinstance(checkpoint := wiring.redirected[0].callback, public.ModelCheckpoint):
+            checkpoint.recover(wiring.stopping.best, wiring.stopping.best_epoch)
     elif state:
         console.warn(f"This run took a lower {config.monitor} for better. Its best epoch is chosen anew from here.")
     return wiring
@@ -169,6 +171,7 @@ def training_batches(plan: Plan) -> TrainingBatches:
         augment_until_step=augment_until_step,
         own_augment=plan.parts.augment,
         class_count=len(card.class_names),
+        pixel_rule=card.pixel_rule,
     )
 
 
@@ -177,7 +180,13 @@ def _validation_loss(run: LiveRun) -> ValidationLoss | None:
     if not (records and (config.val_loss or config.monitor == "val_loss")):
         return None
     batches = TrainingBatches(
-        records, card.image_size, batch_size=config.batch_size, seed=0, augmentation=NO_AUGMENTATION, tile=card.tile
+        records,
+        card.image_size,
+        batch_size=config.batch_size,
+        seed=0,
+        augmentation=NO_AUGMENTATION,
+        tile=card.tile,
+        pixel_rule=card.pixel_rule,
     )
     return ValidationLoss(batches, every=config.eval_every, workers=config.workers)
 

@@ -13,6 +13,7 @@ from detection import console
 from detection.card import Card, ImageKey
 from detection.config.options import OWN_BACKBONE, Config, Options, Scope
 from detection.config.parsing import NAMED_WEIGHTS, exact_size, flag, options_in
+from detection.data.bands import PIXEL_RULE
 from detection.data.checks.advice import advise
 from detection.data.dataset import Dataset
 from detection.data.formats.table import FORMATS, format_named
@@ -90,6 +91,7 @@ def make_plan(
     dataset = load_for_training(options, parts.rows, earlier)
     config = resolve(options, dataset)
     card = make_card(config, dataset, earlier)
+    card = replace(card, pixel_rule=earlier.pixel_rule) if earlier else card
     card.config["own_augment"] = parts.augment is not None
     plan = Plan(config=config, dataset=dataset, card=card, parent=parent, parts=parts)
     if state and resumed:
@@ -111,6 +113,7 @@ def make_card(config: Config, dataset: Dataset, earlier: Card | None = None) -> 
         held_out += [key for key in earlier.held_out if key.digest not in trained_on]
     return Card(
         class_names=dataset.class_names,
+        pixel_rule=PIXEL_RULE,
         image_size=exact_size(config.image_size, "--image-size"),
         tile=exact_size(config.tile, "--tile") if config.tile else None,
         max_detections=config.max_detections,

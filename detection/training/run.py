@@ -28,7 +28,7 @@ def train(
     """Train a detector, and return the run's best snapshot, score and history.
 
     Args:
-        format: "voc", "coco", "yolo" or "csv", with the folder or file as `data`; or what `make_dataset` or
+        format: A format such as "voc", with the folder or file as `data`; or what `make_dataset` or
             `load_dataset` gives.
         config: A YAML file of options.
         callbacks: Keras callbacks. They run after evaluation, so they see `mAP` and may log a key to `monitor`. One

@@ -22,7 +22,7 @@ class ValidationShard:
         self.is_partial = config.evaluation and len(self.records) < len(records)
         self.class_names, batch_size = card.class_names, config.batch_size // strategy.replicas
         self.whole = EvaluationBatches(
-            self.records, card.class_names, card.image_size, batch_size, card.tile, config.workers
+            self.records, card.class_names, card.image_size, batch_size, card.tile, config.workers, card.pixel_rule
         )
         self.stored: Callable[[], Iterator[Batch]] | None = None  # the same batches, as a frozen backbone's features
         self._strategy, self._interrupts = strategy, interrupts

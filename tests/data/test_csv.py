@@ -25,7 +25,8 @@ def load(folder, content):
 def test_forms_of_one_box(tmp_path, content):
     dataset = load(tmp_path, content)
     assert boxes_by_stem(dataset) == {"a, b": [["café", 10, 20, 50, 60]]}
-    assert not dataset.problems
+    is_legacy = isinstance(content, bytes) and b"\xe9;" in content
+    assert [each.kind for each in dataset.problems] == ["encoding guessed"] * is_legacy
 
 
 def test_background_rows_and_the_classes_file(tmp_path):

@@ -104,3 +104,9 @@ def test_errors_name_the_file_and_the_cause(tmp_path, content, words):
     (problem,) = load(tmp_path).problems
     assert (problem.severity, problem.file) == ("error", "bad.xml")
     assert words in problem.message
+
+
+def test_the_declared_encoding_counts_where_the_bytes_are_also_utf8(tmp_path):
+    declaration = '<?xml version="1.0" encoding="GB2312"?>'
+    write(write_voc(tmp_path, "a"), (declaration + voc_xml(("猫", 11, 21, 50, 60))).encode("gb2312"))
+    assert load(tmp_path).class_names == ("猫",)

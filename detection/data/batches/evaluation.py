@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detection.boxes import Size
+from detection.data.bands import PIXEL_RULE
 from detection.data.batches.tiling import batches_of, views_of
 from detection.data.dataset import Record, result_keys
 from detection.parallel import map_ahead
@@ -22,6 +23,7 @@ class EvaluationBatches:
     batch_size: int
     tile: Size | None = None
     workers: int | None = None
+    pixel_rule: int = PIXEL_RULE
 
     def __post_init__(self) -> None:
         self.keys = result_keys(self.records)
@@ -32,5 +34,5 @@ class EvaluationBatches:
         return batches_of((each for views in by_image for each in views), self.batch_size)
 
     def _views(self, record: Record) -> list[tuple[np.ndarray, View]]:
-        image, key = record.load_image(), self.keys[record]
+        image, key = record.load_image(self.pixel_rule), self.keys[record]
         return list(views_of(image, self.image_size, self.tile, image_id=key, truth=record.truth))

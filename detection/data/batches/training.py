@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detection.boxes import IGNORE_CELL, Size, resize_to_fit, size_of
+from detection.data.bands import PIXEL_RULE
 from detection.data.batches.augment import NO_AUGMENTATION, Augmentation, Sample, compose
 from detection.data.batches.own_augmentation import AugmentFunction, OwnAugmentation
 from detection.data.batches.tiling import tile_windows
@@ -62,6 +63,7 @@ class TrainingBatches:
         augment_until_step: float = math.inf,
         own_augment: AugmentFunction | None = None,
         class_count: int = 0,
+        pixel_rule: int = PIXEL_RULE,
     ) -> None:
         self.records = records
         self.image_size = image_size
@@ -71,7 +73,7 @@ class TrainingBatches:
         self._mosaic = mosaic
         self.seed = seed
         self._augmentation = augmentation
-        self._tile = tile
+        self._tile, self._pixel_rule = tile, pixel_rule
         self.indices = repeated_indices(records, tile)
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
         fullest = max(1, *(len(record.targets) for record in records))
@@ -141,7 +143,9 @@ class TrainingBatches:
         if index in self._cache:
             return self._cache[index]
         targets = self.records[index].targets
-        sample = Sample(self.records[index].load_image(), targets.boxes, targets.labels, targets.ignored)
+        sample = Sample(
+            self.records[index].load_image(self._pixel_rule), targets.boxes, targets.labels, targets.ignored
+        )
         sample = sample if self._own_augment else self._fitted(sample)  # a user's function sees the original
         if self._cached_bytes + sample.image.nbytes <= _CACHE_BYTES:
             self._cache[index] = sample

@@ -1,6 +1,8 @@
 """Warnings about a dataset that is well formed, but will train or score worse than it could."""
 
 import math
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +20,7 @@ _LARGEST_USEFUL_INPUT = 1280
 
 
 def advise(dataset: Dataset, image_size: Size, *, tiled: bool = False) -> list[Problem]:
-    findings = [*_case_twins(dataset), *_rare_classes(dataset)]
+    findings = [*_twin_classes(dataset), *_rare_classes(dataset), *_classes_without_targets(dataset)]
     if not tiled:
         findings += _small_objects(dataset.splits.get("train", dataset.records), image_size)
     return [Problem("warning", kind, str(dataset), message) for kind, message in findings]
@@ -34,13 +36,15 @@ def box_sides(records: Sequence[Record], image_size: Size | None = None) -> np.n
     return np.concatenate(sides)
 
 
-def _case_twins(dataset: Dataset) -> Iterator[tuple[str, str]]:
+def _twin_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
     spellings = defaultdict(list)
     for name in dataset.class_names:
-        spellings[name.casefold()].append(name)
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(".,;:'\"")
+        spellings[re.sub(r"[\s_-]+", " ", plain)].append(name)
     for twins in (names for names in spellings.values() if len(names) > 1):
         remedy = f"If they are one, merge them: --classes '{twins[0]}={'+'.join(twins)}', followed by the others."
-        yield "classes differ only in case", f"{' and '.join(map(repr, twins))} count as separate classes. {remedy}"
+        kind = "classes differ only in " + ("case" if len({name.casefold() for name in twins}) == 1 else "spelling")
+        yield kind, f"{' and '.join(map(repr, twins))} count as separate classes. {remedy}"
 
 
 def _rare_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
@@ -55,6 +59,18 @@ def _rare_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
     if rare:
         message = f"under {_FEW_BOXES} for {console.some(rare, 8)}, so their AP is mostly chance. Label more of them."
         yield "few validation boxes", message
+
+
+def _classes_without_targets(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    targets = [record.targets for record in dataset.splits.get("train", dataset.records)]
+    labels = np.concatenate([np.zeros(0, int), *(each.labels for each in targets)])
+    ignored = np.concatenate([np.zeros(0, bool), *(each.ignored for each in targets)])
+    if names := [dataset.class_names[label] for label in np.setdiff1d(labels[ignored], labels[~ignored])]:
+        message = (
+            f"every box of {console.some(names, 8)} is a crowd, difficult or ignored, so none is learnt. If they are "
+            "single objects, clear that flag: some tools set iscrowd on every mask that was painted."
+        )
+        yield "classes without targets", message
 
 
 def _small_objects(records: Sequence[Record], image_size: Size) -> Iterator[tuple[str, str]]:

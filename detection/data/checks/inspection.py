@@ -13,8 +13,10 @@ from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.images import THUMBNAIL_SIDE, ImageFacts, decode_image
 from detection.data.problems import BadFileError
 
-_CACHE_FILE = "images-1.sqlite"  # a change to ImageFacts or to the decoder takes a new number
-_TABLE = "CREATE TABLE IF NOT EXISTS images (file PRIMARY KEY, stamp, width, height, orientation, digest, thumbnail)"
+_CACHE_FILE = "images-2.sqlite"  # a change to ImageFacts or to the decoder takes a new number
+_TABLE = (
+    "CREATE TABLE IF NOT EXISTS images (file PRIMARY KEY, stamp, width, height, orientation, digest, thumbnail, note)"
+)
 
 
 def inspect_images(paths: Iterable[str]) -> dict[str, ImageFacts | BadFileError]:
@@ -37,7 +39,7 @@ def inspect_images(paths: Iterable[str]) -> dict[str, ImageFacts | BadFileError]
 
     rows = [(_key(path), stamps[path], *facts) for path in new if isinstance(facts := found[path], ImageFacts)]
     with suppress(sqlite3.Error, OSError), closing(_open_cache()) as cache, cache:
-        cache.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        cache.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
     return found
 
 

@@ -47,6 +47,8 @@ def check(
             problems.append(Problem("error", "unreadable image", record.name, str(found), record.name))
         elif found:
             facts[record] = found
+            if found.note:
+                problems.append(Problem("warning", "extra bands or pages", record.name, found.note, record.name))
 
     # Boxes are checked in the frame that they were drawn in, and only then turned upright.
     sideways = [record for record, found in facts.items() if _drawn_on_stored_pixels(record, found)]

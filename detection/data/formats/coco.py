@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from detection import console
 from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import Files, stem_of
-from detection.data.formats.json_files import identifier, number, read_json
-from detection.data.formats.reading import Reading, stated_size
-from detection.data.formats.text import MAX_COORDINATE, clean, marked_encoding, parse_flag
+from detection.data.formats.json_files import has_key, identifier, number, read_json
+from detection.data.formats.reading import IGNORE_FLAGS, Reading, rotated_extent, stated_size
+from detection.data.formats.text import MAX_COORDINATE, clean, parse_flag
 from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
 from detection.data.problems import BadFileError
+from detection.data.splits.names import usual_split_name
 from eval.types import Truth
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
-_COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:')
 _NUMERIC = frozenset([int, float])
 
 
@@ -43,6 +45,9 @@ class _Annotation(msgspec.Struct, gc=False):
     area: Any = None
     iscrowd: Any = 0
     difficult: Any = 0
+    ignore: Any = 0
+    rotation: Any = 0
+    attributes: Any = None  # CVAT's
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # parsed only where the box is missing
 
 
@@ -63,10 +68,7 @@ def recognizes(files: Files) -> bool:
 
 
 def _looks_like_coco(path: str) -> bool:
-    with suppress(OSError), Path(path).open("rb") as file:
-        start = file.read(65536)
-        return bool(_COCO_KEY.search(start.decode(marked_encoding(start) or "utf-8", "ignore")))
-    return False
+    return has_key(path, "images", "annotations", "categories", "licenses")
 
 
 def read(reading: Reading) -> None:
@@ -74,6 +76,10 @@ def read(reading: Reading) -> None:
     sources = reading.annotation_files(".json")
     if not reading.chosen_file:
         sources = [path for path in sources if _is_annotation_file(reading, path)]
+        # Results lie beside the labels that they were scored on, but Label Studio names its only file result.json.
+        results = [path for path in sources if re.search("result|detections|predictions", stem_of(path).lower())]
+        labels = [path for path in results if _looks_like_coco(path) and not has_key(path, "score")]
+        sources = [path for path in sources if path not in results] or labels
     splits = [reading.split_of_file(source) for source in sources]
     # The training file goes first, so that it sets the order of the classes.
     for source, split in sorted(zip(sources, splits, strict=True), key=lambda pair: pair[1] != "train"):
@@ -84,8 +90,10 @@ def read(reading: Reading) -> None:
             reading.report_unreadable(source, error, split)
             continue
         own_name = stem_of(source).removeprefix("instances_")
-        if len(sources) > 1 and (split is None or splits.count(split) > 1) and own_name != split:
-            reading.splits[own_name] += records  # such as train2014 beside train2017
+        if split and usual_split_name(own_name):
+            reading.parts[split][own_name] += records
+        elif len(sources) > 1 and (split is None or splits.count(split) > 1):
+            reading.splits[own_name] += records
     reading.report_unlabelled_images()
 
 
@@ -93,7 +101,7 @@ def _is_annotation_file(reading: Reading, path: str) -> bool:
     """A damaged file must be reported, so its name can speak for it where its content does not."""
     name = posixpath.basename(path).lower()
     named_like_one = "annotations" in name or "instances" in name or reading.split_of_file(name) is not None
-    if name.startswith(_OTHER_TASKS) or re.search("result|detections|predictions", name):
+    if name.startswith(_OTHER_TASKS) or has_key(path, "shapes"):  # the last is labelme's
         return False
     return named_like_one or _looks_like_coco(path)
 
@@ -128,7 +136,13 @@ def _read_file(reading: Reading, source: str, split: str | None) -> list[Record]
         except BadFileError as error:
             about = split if position is None else records[position]
             reading.report("error", "unusable box", source, f"annotation {place}: {error}", about)
-    _distribute(np.array(rows, np.float64).reshape(-1, 10), records)
+    _distribute(np.array(rows, np.float64).reshape(-1, 11), records)
+    if ignored := int(sum(row[-1] for row in rows)):
+        message = (
+            f"marks {console.count(ignored, 'box')} as ignore or difficult. Training ignores them, while scoring "
+            "counts them, as pycocotools does. To ignore them there too, set iscrowd."
+        )
+        reading.report("warning", "boxes marked to be ignored", source, message, split)
     return records
 
 
@@ -179,7 +193,7 @@ def _size(image: _Image) -> Size | None:
 
 
 def _row(annotation: _Annotation, labels: dict[int | str, int]) -> tuple[float, ...]:
-    """Label, x, y, width, height, area, crowd, difficult."""
+    """Label, x, y, width, height, area, crowd, difficult, and whether only training ignores it."""
     label = labels.get(identifier(annotation.category_id))
     if label is None:
         raise BadFileError(f"its category_id {annotation.category_id!r} is not among the categories. Add it there.")
@@ -193,7 +207,15 @@ def _row(annotation: _Annotation, labels: dict[int | str, int]) -> tuple[float, 
         crowd = parse_flag(str(crowd), "iscrowd")
     # `convert` writes a difficult box as a crowd with this mark, since COCO has no other way to ignore one.
     difficult = bool(crowd and annotation.difficult == 1)
-    return label, *box, area, crowd and not difficult, difficult
+    ignored, degrees = annotation.ignore or annotation.difficult, annotation.rotation
+    if isinstance(attributes := annotation.attributes, dict):
+        degrees = degrees or attributes.get("rotation")
+        ignored = ignored or next(filter(None, map(attributes.get, ("difficult", *IGNORE_FLAGS))), 0)
+    if degrees and (degrees := number(degrees, "its rotation")):
+        x1, y1, x2, y2 = rotated_extent((box[0] + box[2] / 2, box[1] + box[3] / 2), box[2:], degrees)
+        box = [x1, y1, x2 - x1, y2 - y1]
+    ignored = bool(ignored and not crowd and parse_flag(str(ignored), "its ignore flag"))
+    return label, *box, area, crowd and not difficult, difficult, ignored
 
 
 def _loose_area(area: Any) -> float:
@@ -223,6 +245,9 @@ def _distribute(rows: np.ndarray, records: list[Record]) -> None:
     bounds = np.searchsorted(rows[:, 0], np.arange(len(records) + 1)).tolist()
     for record, (start, end) in zip(records, pairwise(bounds), strict=True):
         record.truth, record.places = truth[start:end], places[start:end]
+    for position in np.unique(rows[rows[:, 10] > 0, 0]).astype(int):
+        record, ignored = records[position], rows[bounds[position] : bounds[position + 1], 10] > 0
+        record.repaired = replace(record.truth, difficult=record.truth.difficult | ignored)
 
 
 def _document(images: Iterable[Labelled], class_names: Sequence[str]) -> dict[str, Any]:

@@ -1,19 +1,21 @@
 """CSV: a row for each box, either keras-retinanet's `path,x1,y1,x2,y2,class` or with a header. Pixels from 0."""
 
 import posixpath
+import re
 from collections import defaultdict
 from contextlib import suppress
 
 from detection.boxes import Size
 from detection.data.dataset import Record
-from detection.data.formats.csv_table import CORNERS, Table, read_rows, read_table, read_text
+from detection.data.formats.csv_table import CORNERS, SEPARATORS, Table, read_rows, read_table
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import Box, Reading, set_boxes, stated_size
-from detection.data.formats.text import parse_flag, parse_number
+from detection.data.formats.text import may_group_thousands, parse_flag, parse_number, read_text
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
 from detection.errors import suggest
 
+_ID = re.compile(r"\d{1,9}([.,]0+)?([eE]\+?0+)?")
 _SUFFIXES = (".csv", ".tsv")
 _BOX_COLUMNS = (*CORNERS, "centre_x", "centre_y", "box_width", "box_height")
 
@@ -25,13 +27,21 @@ def recognizes(files: Files) -> bool:
 
 
 def read(reading: Reading) -> None:
-    class_files = [path for path in reading.files.with_suffix(*_SUFFIXES) if _read_classes(reading, path)]
+    class_files = []
+    for path in reading.files.with_suffix(*_SUFFIXES):
+        try:
+            class_files += [path] * _read_classes(reading, path)
+        except BadFileError as error:
+            class_files.append(path)
+            reading.report("error", "unreadable classes file", path, str(error))
     for source in reading.annotation_files(*_SUFFIXES):
         split = reading.split_of_file(source)
         try:
+            if source in class_files:
+                continue
             if table := read_table(source):
                 _read_boxes(reading, source, table, split)
-            elif source not in class_files:
+            else:
                 message = "holds no boxes. Write path,x1,y1,x2,y2,class, or a header such as filename,class,xmin,..."
                 if usual_split_name(stem_of(source)):
                     raise BadFileError(message)
@@ -45,15 +55,22 @@ def _read_classes(reading: Reading, path: str) -> bool:
     """keras-retinanet's optional file of `name,id` rows, which sets the classes and their order."""
     if "class" not in stem_of(path).lower():
         return False
-    with suppress(BadFileError):
-        text = read_text(path)
-        rows = [cells for _, cells in read_rows(text, ";" if text.count(";") > text.count(",") else ",")]
-        rows = rows[1:] if rows and not rows[0][-1].isdecimal() else rows
-        if rows and all(len(cells) == 2 and cells[1].isdecimal() and len(cells[1]) < 10 for cells in rows):
-            for name, _ in sorted(rows, key=lambda cells: int(cells[1])):
-                reading.label(name)
-            reading.classes_are_declared = True
-            return True
+    text = read_text(path)
+    separator = max(reversed(SEPARATORS), key=text.count)  # a comma may be a decimal mark
+    rows = [(line, [cell for cell in cells if cell]) for line, cells in read_rows(text, separator)]
+    pairs = [(line, cells) for line, cells in rows if len(cells) > 1]  # a single cell is a title or a note
+    for name, number in ((0, 1), (1, 0)):
+        faulty = [line for line, cells in pairs if len(cells) > 2 or not _ID.fullmatch(cells[number])]
+        if len(faulty) == len(pairs):
+            continue
+        header = pairs[0][0] if not re.search(r"\d", pairs[0][1][number]) else None
+        if faulty := [line for line in faulty if line != header]:
+            raise BadFileError(f"line {faulty[0]} is no class name with a whole number as its id. Correct it.")
+        listed = [(float(cells[number].replace(",", ".")), cells[name]) for line, cells in pairs if line != header]
+        for _, label in sorted(listed):
+            reading.label(label)
+        reading.classes_are_declared = True
+        return True
     return False
 
 
@@ -61,6 +78,7 @@ def _read_boxes(reading: Reading, source: str, table: Table, file_split: str | N
     records: dict[tuple[str, str | None], Record] = {}
     by_name: dict[tuple[str, str | None], Record] = {}
     boxes: dict[Record, list[Box]] = defaultdict(list)
+    decimal_mark = _decimal_mark(table)
     for line, cells in table.rows:
         row = {name: cells[index] if index < len(cells) else "" for name, index in table.columns.items()}
         split = usual_split_name(row.get("split", "")) or file_split
@@ -71,13 +89,26 @@ def _read_boxes(reading: Reading, source: str, table: Table, file_split: str | N
             if record is None:
                 record = records[row["image"], split] = _add_once(reading, source, row, split, by_name)
             if any(cells[table.width :]):
-                raise BadFileError(f"it has {len(cells)} cells, not {table.width}. Quote a value that holds a comma.")
+                remedy = "Quote a value that holds a comma, or give extra columns a header."
+                raise BadFileError(f"it has {len(cells)} cells, not {table.width}. {remedy}")
             if any(row.get(name) for name in (*_BOX_COLUMNS, "class")):
-                boxes[record].append(_box(reading, row, line, decimal_comma=table.separator == ";"))
+                boxes[record].append(_box(reading, row, line, decimal_mark))
         except BadFileError as error:
             reading.report("error", "unusable box", source, f"line {line}: {error}", record or split)
+    if file_split and usual_split_name(stem_of(source)):
+        reading.parts[file_split][stem_of(source)] += [
+            record for (_, split), record in records.items() if split == file_split
+        ]
     for record, found in boxes.items():
         set_boxes(record, found)
+
+
+def _decimal_mark(table: Table) -> str:
+    """The mark that the file's coordinates show to be its decimal one, or else the one that its separator implies."""
+    columns = [index for name, index in table.columns.items() if name in _BOX_COLUMNS]
+    written = (cells[index] for _, cells in table.rows for index in columns if index < len(cells))
+    marks = {mark for cell in written for mark in ".," if mark in cell and not may_group_thousands(cell)}
+    return "".join(marks) if len(marks) == 1 else "," if table.separator == ";" else "."
 
 
 def _add_once(
@@ -102,9 +133,9 @@ def _size(row: dict[str, str]) -> Size | None:
     return None
 
 
-def _box(reading: Reading, row: dict[str, str], line: int, *, decimal_comma: bool) -> Box:
+def _box(reading: Reading, row: dict[str, str], line: int, decimal_mark: str) -> Box:
     def numbers(*names: str) -> list[float]:
-        return [parse_number(row[name], name, decimal_comma=decimal_comma) for name in names]
+        return [parse_number(row[name], name, decimal_marks=decimal_mark) for name in names]
 
     if all(name in row for name in CORNERS):
         corners = numbers(*CORNERS)
@@ -119,4 +150,6 @@ def _box(reading: Reading, row: dict[str, str], line: int, *, decimal_comma: boo
         raise BadFileError("it has a box but no class. Give it one.")
     if reading.classes_are_declared and name not in reading.labels:
         raise BadFileError(f"the classes file lacks {name!r}. Add it there.{suggest(name, reading.labels)}")
-    return Box(corners, reading.label(name), line, parse_flag(row.get("difficult", ""), "difficult"))
+    if row.get("rotation") and any(numbers("rotation")):
+        raise BadFileError("its rotation has no known unit or centre. Export upright boxes, or remove that column.")
+    return Box(corners, reading.label(name), line, any(parse_flag(row.get(f, ""), f) for f in ("difficult", "ignore")))

@@ -5,12 +5,12 @@ import io
 import re
 from typing import NamedTuple
 
-from detection.data.formats.text import MAX_DATASET_FILE_BYTES, clean, decode, read_bytes
+from detection.data.formats.text import MAX_DATASET_FILE_BYTES, clean, read_text
 from detection.data.problems import BadFileError
 
 CORNERS = ("x1", "y1", "x2", "y2")
 _HEADERLESS = ("image", *CORNERS, "class")
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 30
 # Each column's spellings, without case, spaces and punctuation. Where a file has several, the earliest wins.
 _SPELLINGS = {
@@ -29,6 +29,8 @@ _SPELLINGS = {
     "width": "imagewidth imgwidth width",
     "height": "imageheight imgheight height",
     "difficult": "difficult",
+    "ignore": "ignore iscrowd isgroupof groupof",
+    "rotation": "rotation angle theta",
     "split": "split subset set",
 }
 _NUMBER_LIKE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
@@ -43,10 +45,20 @@ class Table(NamedTuple):
 
 def read_rows(text: str, separator: str, limit: int | None = None) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    rows = []
+    rows, last_line = [], 0
     try:
         for row in reader:
-            cells = [clean(cell) for cell in row]
+            # A note may span lines. A quote that is never closed swallows whole rows.
+            if any(
+                part.count(separator) >= 4
+                for cell in row
+                if "\n" in cell or "\r" in cell
+                for part in cell.splitlines()[1:]
+            ):
+                raise BadFileError(
+                    f"line {last_line + 1} opens a quote that swallows the next rows. Close or remove it."
+                )
+            cells, last_line = [clean(cell) for cell in row], reader.line_num
             if any(cells) and not (cells[0].startswith("#") and not any(cells[4:])):
                 rows.append((reader.line_num, cells))
             if len(rows) == limit:
@@ -56,14 +68,10 @@ def read_rows(text: str, separator: str, limit: int | None = None) -> list[tuple
     return rows
 
 
-def read_text(path: str) -> str:
-    return decode(read_bytes(path, MAX_DATASET_FILE_BYTES))
-
-
 def read_table(path: str) -> Table | None:
     """None for a file that holds no boxes in any known form."""
-    text = read_text(path)
-    starts = {separator: read_rows(text, separator, _HEADER_SEARCH_ROWS) for separator in _SEPARATORS}
+    text = read_text(path, MAX_DATASET_FILE_BYTES)
+    starts = {separator: read_rows(text, separator, _HEADER_SEARCH_ROWS) for separator in SEPARATORS}
     for separator, start in starts.items():
         for position, (_, cells) in enumerate(start):
             if columns := _columns(cells):
@@ -76,12 +84,16 @@ def read_table(path: str) -> Table | None:
                 raise BadFileError(f"has an unknown header, {rows[0][1]}. Use filename,xmin,ymin,xmax,ymax,class.")
             while sum(map(bool, rows[0][1])) == 1 and not re.search(r"\.\w{3,4}$", rows[0][1][0]):
                 del rows[0]  # a title
-            return Table({name: index for index, name in enumerate(_HEADERLESS)}, rows, len(_HEADERLESS), separator)
+            first = next(cells for _, cells in start if _is_headerless_row(cells))
+            # SKU-110K has the image's width and height there.
+            has_size = len(first) >= 8 and not any(first[8:]) and all(cell.isdecimal() for cell in first[6:8])
+            names = (*_HEADERLESS, "width", "height") if has_size else _HEADERLESS
+            return Table({name: index for index, name in enumerate(names)}, rows, len(names), separator)
     return None
 
 
 def _is_headerless_row(cells: list[str]) -> bool:
-    return len(cells) >= 6 and not any(cells[6:]) and all(map(_NUMBER_LIKE.fullmatch, cells[1:5]))
+    return len(cells) >= 6 and all(map(_NUMBER_LIKE.fullmatch, cells[1:5]))
 
 
 def _columns(cells: list[str]) -> dict[str, int] | None:

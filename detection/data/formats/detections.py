@@ -12,6 +12,7 @@ from detection import console
 from detection.data.dataset import Dataset, Record, result_keys
 from detection.data.formats.files import stem_of
 from detection.data.formats.json_files import identifier, number, read_json
+from detection.data.formats.numbering import choose_numbering
 from detection.data.formats.text import MAX_COORDINATE, clean
 from detection.data.problems import BadFileError
 from detection.errors import InputError
@@ -24,6 +25,7 @@ class _Row(msgspec.Struct, gc=False):
     category_id: int | float | str
     bbox: tuple[float | str, float | str, float | str, float | str]
     score: float | str
+    file_name: str = ""  # Ultralytics'
 
 
 class _Image(msgspec.Struct):
@@ -62,45 +64,68 @@ def read_detections(path: str | Path, dataset: Dataset, records: Sequence[Record
 
 
 def _rows_by_record(document: _Document, dataset: Dataset, records: Sequence[Record]) -> dict[Record, list]:
-    stems = {identifier(each.id): stem_of(each.file_name.replace("\\", "/")) for each in document.images}
-    names = {identifier(each.id): clean(each.name) for each in document.categories}
-    by_key = _by_key(records, by_stem=bool(stems))
-    known = {identifier(record.stem if stems else record.id) for record in dataset.every_record()}
-    by_name = {identifier(name): label for label, name in enumerate(dataset.class_names)}
-    by_source = {
-        source: by_name | {key: by_name[identifier(name)] for name, key in ids.items() if name in dataset.class_names}
-        for source, ids in ({} if names else dataset.category_ids).items()
-    }
-    rows, elsewhere, unknown = defaultdict(list), 0, Counter[int | str]()
-    for place, row in enumerate(document.annotations, 1):
-        image, category = identifier(row.image_id), identifier(row.category_id)
-        image, category = identifier(stems.get(image, image)), identifier(names.get(category, category))
-        if (record := by_key.get(image)) is None:
-            if image not in known:
-                example = f"Its ids are like {records[0].id!r}; check DATA and --split."
-                raise BadFileError(f"has the image_id {image!r} in row {place}, which the dataset lacks. {example}")
-            elsewhere += 1
-        elif (label := by_source.get(record.source, by_name).get(category)) is None:
-            unknown[category] += 1
-        else:
-            rows[record].append((*_numbers(row, place), label))
-    if unknown and not rows:
+    """Return each record's rows: x, y, width, height, score and label."""
+    names = {identifier(each.id): identifier(clean(each.name)) for each in document.categories}
+    found: dict[Record, list[tuple[list[float], Any]]] = defaultdict(list)
+    for record, place, row in _with_records(document, dataset, records):
+        category = identifier(row.category_id)
+        found[record].append((_numbers(row, place), names.get(category, category)))
+    is_ultralytics = any(row.file_name for row in document.annotations[:1])
+    labels_of = choose_numbering(dataset, found, by_name_only=bool(names), counts_from_one=is_ultralytics)
+    rows, unknown = defaultdict(list), Counter[int | str]()
+    for record, detections in found.items():
+        labels = labels_of(record)
+        unknown.update(category for _, category in detections if category not in labels)
+        rows[record] = [(*values, labels[category]) for values, category in detections if labels.get(category, -1) >= 0]
+    if unknown and not any(rows.values()):
         wanted = "its category ids" if dataset.category_ids else "the names of its classes"
         raise BadFileError(f"has only categories that the dataset lacks: {console.some(unknown)}. Use {wanted}.")
-    if elsewhere and not rows:
-        raise BadFileError("has detections only for images of another split. Choose that one with --split.")
     if unknown:
         console.warn(f"Leaving out {unknown.total():,} detections of unknown categories: {console.some(unknown)}")
-    if elsewhere:
-        console.say(f"Leaving out {elsewhere:,} detections on images of other splits.")
     return rows
 
 
-def _by_key(records: Sequence[Record], *, by_stem: bool) -> dict[int | str, Record]:
-    found = {identifier(record.stem if by_stem else record.id): record for record in records}
-    if len(found) < len(records):
-        raise BadFileError("cannot be matched: these images do not all have their own id. Choose one split: --split.")
-    return found
+def _with_records(
+    document: _Document, dataset: Dataset, records: Sequence[Record]
+) -> Iterator[tuple[Record, int, _Row]]:
+    """Yield the rows that concern these records, each with its record and its number."""
+    files = {identifier(each.id): each.file_name for each in document.images}
+    by_id, by_stem, every = _index(records, "id"), _index(records, "stem"), dataset.every_record()
+    known = {key for record in every for key in (identifier(record.id), identifier(record.stem))}
+    # Ultralytics, like COCO, calls 0001.jpg image 1.
+    by_number = {int(record.stem): record.stem for record in every if record.stem.isdecimal() and len(record.stem) < 40}
+    elsewhere = 0
+    for place, row in enumerate(document.annotations, 1):
+        key, index = identifier(row.image_id), by_id
+        if file_name := files.get(key) or row.file_name:
+            stem = identifier(stem_of(file_name.replace("\\", "/")))
+            key, index = (stem, by_stem) if stem in known or files else (key, index)
+        elif key not in by_id and (isinstance(key, str) or not dataset.category_ids):
+            key, index = identifier(by_number.get(key, key) if isinstance(key, int) else key), by_stem
+        if key in index and index[key] is None:
+            raise BadFileError(
+                "cannot be matched: these images do not all have their own id. Choose one split: --split."
+            )
+        if record := index.get(key):
+            yield record, place, row
+        elif key in known:
+            elsewhere += 1
+        else:
+            example = f"Its ids are like {records[0].id!r}; check DATA and --split."
+            raise BadFileError(f"has the image_id {key!r} in row {place}, which the dataset lacks. {example}")
+    if elsewhere and elsewhere == len(document.annotations):
+        raise BadFileError("has detections only for images of another split. Choose that one with --split.")
+    if elsewhere:
+        console.say(f"Leaving out {elsewhere:,} detections on images of other splits.")
+
+
+def _index(records: Sequence[Record], field: str) -> dict[int | str, Record | None]:
+    """Return the records by their id or stem. None stands for a key that several have."""
+    index: dict[int | str, Record | None] = {}
+    for record in records:
+        key = identifier(getattr(record, field))
+        index[key] = None if key in index else record
+    return index
 
 
 def _numbers(row: _Row, place: int) -> list[float]:

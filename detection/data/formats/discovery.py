@@ -11,6 +11,7 @@ from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.files import Files
 from detection.data.formats.reading import Format, Reading
 from detection.data.formats.table import FORMATS, format_named
+from detection.data.formats.text import guessed_encodings
 from detection.data.problems import summarize
 from detection.errors import InputError
 
@@ -37,6 +38,7 @@ def read_dataset(
     reading = Reading(
         files, None if path.is_dir() else path.as_posix(), need_images=need_images, find_images=find_images
     )
+    guessed_encodings.set(guesses := dict[str, str]())
     format.read(reading)
     if not reading.records:
         raise InputError(_why_nothing_was_found(format, path, reading))
@@ -51,11 +53,16 @@ def read_dataset(
         splits=_complete_splits(reading, records),
         records=records,
         problems=reading.problems,
+        list_names=(*reading.list_names, *(name for parts in reading.parts.values() for name in parts)),
         category_ids=reading.category_ids,
     )
     if not reading.classes_are_declared:
-        ordered = sorted(dataset.class_names)
-        dataset.relabel(ordered, [ordered.index(name) for name in dataset.class_names])
+        dataset.reorder(sorted(dataset.class_names))
+        dataset.written_labels = None
+    for source, encoding in guesses.items():
+        names = console.some(map(repr, sorted(dataset.class_names, key=str.isascii)), 12)
+        message = f"is not UTF-8, and was read as {encoding}. The classes are {names}. If not, save it as UTF-8."
+        reading.report("warning", "encoding guessed", source, message)
     return dataset
 
 
@@ -79,7 +86,7 @@ def _refuse_file_of_other_format(format: Format, path: Path) -> None:
 
 def _why_nothing_was_found(format: Format, path: Path, reading: Reading) -> str:
     message = f"No {format.name} dataset was found in {path}. Expected: {format.expected}."
-    for other in FORMATS.values() if path.is_dir() else ():
+    for other in FORMATS.values() if path.is_dir() or path.suffix.lower() == ".json" else ():
         if other != format and other.recognizes(reading.files):
             return f"{message} It looks like {other.name}: give {other.name} as FORMAT."
     return f"{message}\n{summarize(reading.problems, 5)}".strip()
@@ -114,14 +121,28 @@ def name_by_stem(records: list[Record]) -> None:
         record.id = record.stem if stems[record.stem] == 1 else record.name
 
 
+def _add_parts(reading: Reading, splits: dict[str, list[Record]]) -> bool:
+    """Make a split of each file where several list one, and tell whether they are folds, which must not be joined."""
+    divided = {split: parts for split, parts in reading.parts.items() if len(parts) > 1}
+    splits |= {name: unique(members) for parts in divided.values() for name, members in parts.items()}
+    held = {record.name for split in ("val", "test") for record in splits.get(split, ())}
+    shared = sum(record.name in held for record in splits.get("train", ()))
+    # In folds, every image that one list holds back is in another's training images.
+    has_folds = "train" in divided and shared > len(held) / 2
+    for split in [split for split, parts in divided.items() if has_folds and split not in parts]:
+        del splits[split]
+    return has_folds
+
+
 def _complete_splits(reading: Reading, records: list[Record]) -> dict[str, list[Record]]:
     splits = {name: unique(members) for name, members in reading.splits.items()}
+    has_folds = _add_parts(reading, splits)
     listed = {record.name for members in splits.values() for record in members}
     unlisted = [record for record in records if record.name not in listed]
     if "train" not in splits and "trainval" in splits:
         validation = {record.name for record in splits.get("val", ())}
         splits["train"] = [record for record in splits["trainval"] if record.name not in validation]
-    elif "train" not in splits and unlisted:
+    elif "train" not in splits and unlisted and not has_folds:
         splits["train"], unlisted = unlisted, []
     if unlisted:
         message = (

@@ -2,17 +2,23 @@
 
 import os
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from functools import cache, cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
+from detection import console
 from detection.data.formats.text import clean
+from detection.data.images import has_image_header
 from detection.data.problems import BadFileError
-from detection.data.splits.names import split_of_folder
+from detection.data.splits.names import split_of_path, usual_split_name
 
-IMAGE_SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif"]
-)
+# Of files that differ only in their suffix, one with these is meant.
+_PREFERRED = frozenset([".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif"])
+IMAGE_SUFFIXES = _PREFERRED | {".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".mpo", ".dib"}
+_NO_IMAGE_SUFFIXES = frozenset([".txt", ".xml", ".json", ".csv", ".tsv", ".yaml", ".yml", ".md", ".html", ".py"])
+_MOST_VISITS = 16  # of one folder, through links
+_FEW_NAMESAKES = 16
 _JUNK = frozenset(["__macosx", "@eadir", "$recycle.bin", "system volume information", "__pycache__"])
 
 
@@ -24,18 +30,35 @@ def stem_of(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
+def is_image(path: str) -> bool:
+    """Tell by the suffix, or else by the first bytes."""
+    suffix = suffix_of(path)
+    return suffix in IMAGE_SUFFIXES or (suffix not in _NO_IMAGE_SUFFIXES and has_image_header(path))
+
+
 def list_files(folder: Path) -> list[str]:
-    """Every file below a folder, sorted, with forward slashes. Hidden and system files are left out."""
-    files, ancestors = [], {str(folder): frozenset[str]()}
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real, above = os.path.realpath(parent), ancestors.pop(parent)
-        if real in above:  # a link to a folder that holds it
-            folders.clear()
+    """Return every file below a folder, sorted, with forward slashes. Hidden and system files are left out.
+
+    Links to folders are followed, but not to a folder that holds the link, nor again and again to one folder.
+    """
+    files, visits = [], Counter[str]()
+    waiting = deque([(folder.as_posix().rstrip("/"), frozenset[str](), False)])
+    while waiting:  # breadth first, so that a folder's shortest paths are the ones that count
+        parent, above, is_linked = waiting.popleft()
+        real = os.path.realpath(parent or "/")
+        visits[real] += is_linked
+        if real in above or (is_linked and visits[real] > _MOST_VISITS):
             continue
-        folders[:] = [name for name in folders if not _is_junk(name)]
-        ancestors |= {os.path.join(parent, name): above | {real} for name in folders}  # noqa: PTH118
-        prefix = Path(parent).as_posix().rstrip("/")
-        files += [f"{prefix}/{name}" for name in names if not _is_junk(name)]
+        try:
+            entries = sorted(os.scandir(parent or "/"), key=lambda entry: entry.name)
+        except OSError as error:
+            console.warn(f"The folder {parent} is left out: {error.strerror}.")
+            continue
+        for entry in (each for each in entries if not _is_junk(each.name)):
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+                waiting.append((f"{parent}/{entry.name}", above | {real}, is_linked or entry.is_symlink()))
+            else:
+                files.append(f"{parent}/{entry.name}")
     return sorted(files)
 
 
@@ -51,6 +74,7 @@ class Files:
         self.image_folder = image_folder
         self._prefixes = [folder.as_posix().rstrip("/") + "/" for folder in (root, image_folder) if folder]
         self.split_of = cache(self._split_of)
+        self._namesakes = cache(self._by_folder_name)
 
     @cached_property
     def all(self) -> list[str]:
@@ -58,8 +82,23 @@ class Files:
 
     @cached_property
     def images(self) -> list[str]:
-        listed = list_files(self.image_folder) if self.image_folder else self.all
-        return [path for path in listed if suffix_of(path) in IMAGE_SUFFIXES]
+        found = list(filter(is_image, self._beside_images))
+        # A phone or a converter leaves the original beside its JPEG.
+        usual = {posixpath.splitext(path)[0] for path in found if suffix_of(path) in _PREFERRED}
+        return [path for path in found if suffix_of(path) in _PREFERRED or posixpath.splitext(path)[0] not in usual]
+
+    @cached_property
+    def _beside_images(self) -> list[str]:
+        return list_files(self.image_folder) if self.image_folder else self.all
+
+    @cached_property
+    def _other_files(self) -> dict[str, str]:
+        others = (path for path in self._beside_images if suffix_of(path) not in _NO_IMAGE_SUFFIXES | IMAGE_SUFFIXES)
+        return {clean(stem_of(path)).lower(): path for path in others}
+
+    def unreadable_namesake(self, written: str) -> str | None:
+        """Return a file that has an image's name but is of another kind, such as a camera's raw file."""
+        return self._other_files.get(clean(stem_of(written.replace("\\", "/"))).lower())
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [path for path in self.all if path.lower().endswith(suffixes)]
@@ -68,7 +107,20 @@ class Files:
         return next((path[len(prefix) :] for prefix in self._prefixes if path.startswith(prefix)), path)
 
     def _split_of(self, folder: str) -> str | None:
-        return split_of_folder(self.relative(f"{folder}/"))
+        parts = self.relative(f"{folder}/").split("/")[:-1]
+        if sum(usual_split_name(part) is not None for part in parts) < 2:
+            return split_of_path([(part, ()) for part in parts])
+        return split_of_path([(part, self._split_folders[tuple(parts[:n])]) for n, part in enumerate(parts)])
+
+    @cached_property
+    def _split_folders(self) -> dict[tuple[str, ...], set[str]]:
+        """The names of the folders that look like splits, by their parent."""
+        children = defaultdict(set)
+        for folder in {self.relative(path).rpartition("/")[0] for path in (*self.all, *self._beside_images)}:
+            parts = folder.split("/")
+            for depth in (n for n, part in enumerate(parts) if usual_split_name(part)):
+                children[tuple(parts[:depth])].add(parts[depth])
+        return children
 
     def has_image_named(self, stem: str) -> bool:
         return clean(stem).lower() in self._images_by_stem
@@ -78,7 +130,12 @@ class Files:
 
         The name may come from another machine: only its end has to match, in any letter case.
         """
-        written = clean(written).replace("\\", "/")
+        found = self._find(clean(written).replace("\\", "/"), near, split)
+        if found is None and (plain := unquote(written).partition("?")[0 if "?d=" not in written else 2]) != written:
+            return self._find(clean(plain.removeprefix("d=")).replace("\\", "/"), near, split)  # it was part of a URL
+        return found
+
+    def _find(self, written: str, near: str, split: str | None) -> str | None:
         if "/" in written and self.image_folder is None:
             direct = posixpath.normpath(posixpath.join(posixpath.dirname(near), written))
             # A copied dataset's absolute paths still lead to the original, so a file inside the dataset wins.
@@ -89,8 +146,16 @@ class Files:
 
     def _search(self, written: str, near: str, split: str | None) -> str | None:
         file_name = written.rpartition("/")[2].lower()
-        stem = stem_of(file_name) if suffix_of(file_name) in IMAGE_SUFFIXES else file_name
+        stem = stem_of(file_name) if suffix_of(file_name) in self._image_suffixes else file_name
         candidates = self._images_by_stem.get(stem, [])
+        if len(candidates) > _FEW_NAMESAKES:
+            # Frames have one name in thousands of folders. Only those that share the rarest folder name are ranked.
+            by_folder = self._namesakes(stem)
+            for path in (written, self.relative(near)):
+                shared = [
+                    by_folder[name] for name in posixpath.splitext(path)[0].lower().split("/") if name in by_folder
+                ]
+                candidates = min([candidates, *shared], key=len) if len(candidates) > _FEW_NAMESAKES else candidates
         if split in self._splits_with_images and "/" not in written:
             # Where this split has its own folder, a namesake in another split's is a different picture.
             candidates = [path for path in candidates if self.split_of(posixpath.dirname(path)) in (split, None)]
@@ -128,6 +193,17 @@ class Files:
         for path in self.images:
             by_stem[clean(stem_of(path)).lower()].append(path)
         return by_stem
+
+    def _by_folder_name(self, stem: str) -> dict[str, list[str]]:
+        by_name = defaultdict(list)
+        for path in self._images_by_stem[stem]:
+            for name in set(self.relative(path).lower().split("/")[:-1]):
+                by_name[name].append(path)
+        return by_name
+
+    @cached_property
+    def _image_suffixes(self) -> frozenset[str]:
+        return IMAGE_SUFFIXES | {suffix_of(path) for path in self.images if not suffix_of(path)[1:].isdecimal()}
 
     @cached_property
     def _image_folders(self) -> set[str]:

@@ -1,5 +1,6 @@
 """What a format declares, and what its reader gets: a place for records, class names and problems."""
 
+import math
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,9 +15,15 @@ from detection.data.dataset import Record
 from detection.data.formats.files import Files
 from detection.data.formats.text import clean
 from detection.data.formats.writing import Writer
+from detection.data.images import NO_KNOWN_IMAGE
 from detection.data.problems import BadFileError, Problem, Severity
 from detection.data.splits.names import usual_split_name
+from detection.errors import InputError
 from eval.types import Truth
+
+MAX_CLASSES = 100_000
+# What tools call a region that is neither an object to find nor background.
+IGNORE_FLAGS = ("ignore", "iscrowd", "is_crowd", "isgroupof", "group_of")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +62,11 @@ class Reading:
         self.classes_are_declared = False  # if not, their order is only that of first sight
         self.records: list[Record] = []
         self.splits: dict[str, list[Record]] = defaultdict(list)
+        # For each usual split, the files that list it, by name: such as train2014 and train2017.
+        self.parts: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+        self.list_names: list[str] = []  # of the further files that the settings name
         self.problems: list[Problem] = []
+        self._noted: set[tuple[str, str]] = set()
         self.category_ids: dict[str, Mapping[str, int | str]] = {}
 
     def annotation_files(self, *suffixes: str) -> list[str]:
@@ -66,6 +77,8 @@ class Reading:
         return usual_split_name(Path(path).stem) or self.files.split_of(posixpath.dirname(path))
 
     def label(self, name: str) -> int:
+        if len(self.labels) >= MAX_CLASSES and clean(name) not in self.labels:
+            raise InputError(f"{self.files.root} has more than the limit of {MAX_CLASSES:,} classes. Check its labels.")
         return self.labels.setdefault(clean(name), len(self.labels))
 
     def report(self, severity: Severity, kind: str, file: str, message: str, about: Record | str | None = None) -> None:
@@ -82,6 +95,8 @@ class Reading:
             failure = str(error)
         record = self.add_found(source, path, split, fallback_name=image_names[0], size=size)
         if path is None and self.need_images:
+            if other := self.files.unreadable_namesake(image_names[0]):
+                failure = f"its image {self.files.relative(other)} {NO_KNOWN_IMAGE}"
             self.report("error", "missing image", source, failure, record)
         return record
 
@@ -102,6 +117,12 @@ class Reading:
         if isinstance(about, str):
             self.splits.setdefault(about, [])
 
+    def note_once(self, kind: str, file: str, message: str) -> None:
+        """Warn of how a whole file was read."""
+        if (kind, file) not in self._noted:
+            self._noted.add((kind, file))
+            self.report("warning", kind, file, message)
+
     def report_unlabelled_images(self) -> None:
         """Warn of them in folders that hold labelled ones: elsewhere they are masks, previews or other data."""
         labelled = {record.path for record in self.records if record.path}
@@ -116,6 +137,15 @@ def set_boxes(record: Record, boxes: Iterable[Box]) -> None:
     if columns := list(zip(*boxes, strict=True)):
         corners, labels, places, difficult = columns
         record.truth, record.places = Truth.of(corners, labels, difficult=difficult), np.array(places, np.int32)
+
+
+def rotated_extent(centre: Sequence[float], size: Sequence[float], degrees: float) -> tuple[float, ...]:
+    """Return the corners of the upright box around one that is turned about its centre."""
+    if abs(degrees) > 720:
+        raise BadFileError(f"its rotation is {degrees:g}, which is no angle. Correct it.")
+    cos, sin = (round(abs(part(math.radians(degrees))), 12) for part in (math.cos, math.sin))
+    x, y = (size[0] * cos + size[1] * sin) / 2, (size[0] * sin + size[1] * cos) / 2
+    return centre[0] - x, centre[1] - y, centre[0] + x, centre[1] + y
 
 
 def stated_size(width: float | None, height: float | None) -> Size | None:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from detection import console
 from detection.boxes import labelled_boxes, size_of
+from detection.data.bands import PIXEL_RULE
 from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.discovery import name_by_stem
 from detection.data.formats.table import PYTHON_ROWS
@@ -38,7 +39,7 @@ def read_rows(splits: Mapping[str, Any], class_names: Sequence[str] | None, box_
     format = replace(PYTHON_ROWS, box_form=_BOX_FORMS[box_format])
     dataset = Dataset(format=format, root=None, class_names=tuple(reader.names), splits=records, records=unique(every))
     if not reader.names_are_declared:
-        dataset.relabel(ordered := sorted(reader.names), [ordered.index(name) for name in reader.names])
+        dataset.reorder(sorted(reader.names))
     return dataset
 
 
@@ -123,12 +124,12 @@ def _path_of(image: Any) -> str | None:
     return Path(path).expanduser().absolute().as_posix() if isinstance(path, str | os.PathLike) else None
 
 
-def _pixels(image: Any) -> np.ndarray:
+def _pixels(image: Any, rule: int = PIXEL_RULE) -> np.ndarray:
     try:
         if isinstance(image, Mapping) and image.get("bytes"):
-            return decode_image(image["bytes"]).pixels
+            return decode_image(image["bytes"], rule=rule).pixels
         if isinstance(image, Image.Image) or hasattr(image, "__array__"):
-            return as_rgb(image if isinstance(image, Image.Image) else np.asarray(image))
+            return as_rgb(image if isinstance(image, Image.Image) else np.asarray(image), rule)
     except (InputError, BadFileError, OSError) as error:
         raise InputError(f"`image` cannot be used: {error}") from error
     raise InputError(f"`image` is a path, a uint8 RGB array or a Pillow image, not a {type(image).__name__}.")
@@ -138,9 +139,9 @@ def _pixels(image: Any) -> np.ndarray:
 _row_lock = threading.Lock()
 
 
-def _load(rows: Any, index: int, source: str) -> np.ndarray:
+def _load(rows: Any, index: int, source: str, rule: int) -> np.ndarray:
     with _row_lock, _naming(source):
-        return _pixels(_field(rows[index], "image"))
+        return _pixels(_field(rows[index], "image"), rule)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import reprlib
 
-from detection.data.formats import coco, csv, voc, yolo, yolo_layout
+from detection.data.formats import coco, csv, labelme, voc, yolo, yolo_layout
 from detection.data.formats.reading import Format
 from detection.errors import InputError, suggest
 
@@ -48,6 +48,16 @@ _ROWS = (
         suffixes=(".csv",),
         recognizes=csv.recognizes,
         read=csv.read,
+    ),
+    Format(
+        name="labelme",
+        expected="a JSON file with shapes for each image",
+        suffixes=(".json",),
+        recognizes=labelme.recognizes,
+        read=labelme.read,
+        place="shape",
+        has_file_per_image=True,
+        holds_shapes=True,
     ),
 )
 FORMATS = {row.name: row for row in _ROWS}

@@ -1,29 +1,23 @@
 """Annotation files as editors, Windows and spreadsheets save them."""
 
-import codecs
 import math
 import re
 import unicodedata
+from contextvars import ContextVar
 from pathlib import Path
+
+import chardet
 
 from detection.data.problems import BadFileError
 
 MEBIBYTE = 2**20
 MAX_IMAGE_FILE_BYTES = 64 * MEBIBYTE  # an annotation file for one image, or a list of names
 MAX_DATASET_FILE_BYTES = 8192 * MEBIBYTE  # an annotation file for a whole split
-MAX_NESTING = 64
 MAX_COORDINATE = 1e9
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a\0"))
 
 
@@ -39,46 +33,46 @@ def read_bytes(path: str | Path, limit: int = MAX_IMAGE_FILE_BYTES) -> bytes:
         raise BadFileError(f"cannot be read: {error.strerror}. Check its permissions.") from error
 
 
-def marked_encoding(content: bytes) -> str | None:
-    """The encoding that a byte-order mark, or UTF-16's zero bytes, give away."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    if len(content) >= 4 and (content[0] == content[2] == 0) != (content[1] == content[3] == 0):
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return None
+# While a dataset is read: each file whose encoding had to be guessed, and the guess.
+guessed_encodings: ContextVar[dict[str, str]] = ContextVar("guessed_encodings")
 
 
-def decode(content: bytes, declared: str | None = None) -> str:
-    """Text by its mark, else as declared, else as UTF-8, else as Windows-1252."""
-    marked = marked_encoding(content)
-    for encoding in [marked] if marked else [declared or "utf-8", "utf-8", "cp1252"]:
-        try:
-            return content.decode(encoding)
-        except (UnicodeError, LookupError):
-            continue
-    raise BadFileError("is not text in a known encoding. Save it as UTF-8.")
+def read_text(path: str | Path, limit: int = MAX_IMAGE_FILE_BYTES) -> str:
+    content = read_bytes(path, limit).rstrip(b"\x1a")  # old Windows tools end a file with that
+    found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
+    try:
+        text = content.decode(encoding := found["encoding"] or "utf-8")
+    except UnicodeError as error:
+        raise BadFileError("is not text in a known encoding. Save it as UTF-8.") from error
+    if not (text.isascii() or encoding.lower().startswith("utf")):
+        guessed_encodings.get({})[str(path)] = encoding
+    return text
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:
-    """The lines that are neither blank nor a comment, stripped, with their numbers."""
-    lines = enumerate(map(clean, decode(read_bytes(path)).splitlines()), 1)
+    """Return the lines that are neither blank nor a comment, stripped, with their numbers."""
+    lines = enumerate(map(clean, read_text(path).splitlines()), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
 
 def clean(text: str) -> str:
-    """A name without the differences that nobody can see."""
+    """Return a name without the differences that nobody can see."""
     if text.isascii():
         return text.strip(" \t\r\n\x1a\0")
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE).replace("\xa0", " ")).strip()
 
 
-def parse_number(text: str, what: str, *, decimal_comma: bool = False) -> float:
-    """A finite number. A comma is a decimal mark unless it could as well separate thousands."""
+def may_group_thousands(text: str) -> bool:
+    return bool(_THOUSANDS_OR_DECIMALS.fullmatch(text))
+
+
+def parse_number(text: str, what: str, *, decimal_marks: str = ".") -> float:
+    """Parse a finite number. A comma or a point is a decimal mark, unless it could as well separate thousands and
+    is none of the file's own `decimal_marks`."""
     written = clean(text).replace("\u2212", "-")
+    if may_group_thousands(written) and written[-4] not in decimal_marks:
+        raise BadFileError(f"{what} is {written!r}, which could be two numbers. Write it without a thousands mark.")
     if _DECIMAL_COMMA.fullmatch(written):
-        if not decimal_comma and _THOUSANDS_OR_DECIMALS.fullmatch(written):
-            raise BadFileError(f"{what} is {written!r}, which could be two numbers. Write it without the comma.")
         written = written.replace(",", ".")
     number = float(written) if _NUMBER.fullmatch(written) else math.nan
     if not abs(number) <= MAX_COORDINATE:

@@ -1,11 +1,14 @@
 """Pascal VOC: an XML file for each image, with optional lists in ImageSets/Main."""
 
+import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
+from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
 
 import numpy as np
@@ -14,16 +17,25 @@ from defusedxml import DefusedXmlException, ElementTree
 from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
-from detection.data.formats.reading import Box, Reading, set_boxes, stated_size
-from detection.data.formats.text import MAX_NESTING, clean, decode, parse_flag, parse_number, read_bytes, read_lines
-from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
+from detection.data.formats.reading import IGNORE_FLAGS, Box, Reading, rotated_extent, set_boxes, stated_size
+from detection.data.formats.text import clean, parse_flag, parse_number, read_bytes, read_lines, read_text
+from detection.data.formats.writing import (
+    Labelled,
+    Splits,
+    UniqueStems,
+    Writer,
+    copy_images,
+    refuse_unwritable,
+    write_file,
+)
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
+from detection.yaml_text import MAX_NESTING
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w.-]+)")
+_DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"'](?!utf|us-ascii|ascii)([\w.-]+)", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
-_CLASS_LIST_ROW = re.compile(r"\S+\s+(-1|0|1)")
+_CLASS_LIST_ROW = re.compile(r"(.*\S)\s+(-1|0|1)")
 
 
 def recognizes(files: Files) -> bool:
@@ -53,12 +65,20 @@ def read(reading: Reading) -> None:
         reading.report_unlabelled_images()
 
 
+def _read_xml_text(path: str) -> str:
+    """Expat knows few encodings. A declaration of UTF counts for nothing, since tools write it whatever they save."""
+    if not (match := _DECLARED_ENCODING.match(content := read_bytes(path))):
+        return read_text(path)
+    declared = match[1].decode()
+    try:
+        return content.decode("gb18030" if declared.lower() in ("gb2312", "gbk") else declared)  # their superset
+    except (LookupError, UnicodeError) as error:
+        raise BadFileError(f"is not in the encoding that it declares, {declared}. Save it as UTF-8.") from error
+
+
 def _parse(path: str) -> Element:
     """The tree, with tags in lower case and without namespaces."""
-    content = read_bytes(path)
-    # Expat knows few encodings, so Python decodes. Files that declare GB2312 often hold its superset.
-    declared = match[1].decode().lower() if (match := _DECLARED_ENCODING.match(content)) else None
-    text = decode(content, "gb18030" if declared in ("gb2312", "gbk") else declared)
+    text = _read_xml_text(path)
     try:
         root = ElementTree.fromstring(_DECLARATION.sub("", text).rstrip("\x1a\0"))
     except DefusedXmlException as error:
@@ -96,29 +116,50 @@ def _size(root: Element) -> Size | None:
 
 def _box(reading: Reading, element: Element, place: int) -> Box:
     """Only direct children count: a <part> has a name and a box of its own."""
-    name, frames = clean(element.findtext("name") or ""), element.findall("bndbox")
+    name, frames = clean(element.findtext("name") or ""), element.findall("robndbox") or element.findall("bndbox")
     if not name:
         raise BadFileError("it has no <name>. Give it a class.")
     if len(frames) != 1:
         raise BadFileError(f"it has {len(frames)} <bndbox> elements. Give it exactly one.")
-    x1, y1, x2, y2 = (parse_number(frames[0].findtext(tag) or "", f"<{tag}>") for tag in _CORNERS)
-    difficult = parse_flag(element.findtext("difficult") or "", "<difficult>")
-    return Box((x1 - 1, y1 - 1, x2, y2), reading.label(name), place, difficult)
+    # CVAT keeps what VOC has no tag for as attributes.
+    fields = {each.tag: each.text or "" for each in (*element, *frames[0])}
+    for attribute in element.iterfind("attributes/attribute"):
+        fields[clean(attribute.findtext("name") or "").lower()] = attribute.findtext("value") or ""
+
+    def numbers(*tags: str) -> list[float]:
+        return [parse_number(frames[0].findtext(tag) or "", f"<{tag}>") for tag in tags]
+
+    if frames[0].tag == "robndbox":  # roLabelImg's, in radians
+        corners = rotated_extent(numbers("cx", "cy"), numbers("w", "h"), math.degrees(*numbers("angle")))
+    else:
+        x1, y1, x2, y2 = corners = tuple(np.subtract(numbers(*_CORNERS), (1, 1, 0, 0)))
+        if degrees := parse_number(fields.get("rotation", "").strip() or "0", "its rotation"):
+            corners = rotated_extent(((x1 + x2) / 2, (y1 + y2) / 2), (x2 - x1, y2 - y1), degrees)
+        if frames[0].findtext("angle") and any(numbers("angle")):
+            raise BadFileError("its box has an <angle> of unknown unit. Export upright boxes, or <robndbox>.")
+    ignored = any(parse_flag(fields.get(tag, ""), f"<{tag}>") for tag in ("difficult", *IGNORE_FLAGS))
+    return Box(corners, reading.label(name), place, ignored)
 
 
 def _apply_lists(reading: Reading) -> None:
     """Each list names images of the dataset around it. With several, such as two years, "2007/test" picks one's."""
     lists = _find_lists(reading)
     listed: dict[str, list[Record]] = defaultdict(list)
+    by_base = _records_by_base(reading.records, lists)
     for base, paths in lists.items():
-        by_name: dict[str, list[Record]] = defaultdict(list)
-        for record in reading.records:
-            if record.source.startswith(f"{base}/"):
-                by_name[clean(stem_of(record.source)).lower()].append(record)
+        plain = {usual_split_name(stem_of(path), whole=True) for path in paths}
         for path in paths:
-            split = usual_split_name(stem_of(path), whole=True) or stem_of(path)
-            if members := _read_list(reading, path, split, by_name):
+            name, lines = stem_of(path), _read_lines(reading, path)
+            split = usual_split_name(name, whole=True) or name
+            # Such as cat_train.txt, which marks the images of a split that show a cat. VoTT writes no other lists.
+            if "_" in name and all(_CLASS_LIST_ROW.fullmatch(line) for _, line in lines):
+                split = usual_split_name(name.rpartition("_")[2], whole=True) or ""
+                if not split or split in plain:
+                    continue
+                name, lines = split, [(number, line.rsplit(maxsplit=1)[0]) for number, line in lines]
+            if members := _listed_records(reading, path, lines, split, by_base[base]):
                 listed[split] += members
+                reading.parts[split][name] += members
                 if len(lists) > 1:
                     listed[f"{posixpath.basename(base).removeprefix('VOC')}/{split}"] += members
     if listed:
@@ -138,22 +179,35 @@ def _find_lists(reading: Reading) -> dict[str, list[str]]:
     return {base: paths[max(paths)] for base, paths in ranked.items()}
 
 
-def _read_list(reading: Reading, path: str, split: str, by_name: dict[str, list[Record]]) -> list[Record]:
+def _records_by_base(records: list[Record], bases: Collection[str]) -> dict[str, dict[str, list[Record]]]:
+    """Return for each dataset folder its records by their stem, and by `folder/stem`."""
+    by_base: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        stem = clean(stem_of(record.source)).lower()
+        for base in filter(bases.__contains__, accumulate(record.source.split("/")[:-1], "{}/{}".format)):
+            for key in {stem, *(f"{folder}/{stem}" for folder in record.name.lower().split("/")[:-1])}:
+                by_base[base][key].append(record)
+    return by_base
+
+
+def _read_lines(reading: Reading, path: str) -> list[tuple[int, str]]:
     try:
-        lines = read_lines(path)
+        return read_lines(path)
     except BadFileError as error:
         reading.report_unreadable(path, error)
         return []
-    if "_" in stem_of(path) and all(_CLASS_LIST_ROW.fullmatch(line) for _, line in lines):
-        return []  # the devkit's cat_train.txt, which says which images show a cat
+
+
+def _listed_records(
+    reading: Reading, path: str, lines: list[tuple[int, str]], split: str, by_name: dict[str, list[Record]]
+) -> list[Record]:
     members = []
     for number, line in lines:
         entry = line.strip('"').replace("\\", "/").lower()
-        spellings = [posixpath.basename(entry), stem_of(entry), stem_of(entry.split()[0] if entry.strip() else "")]
+        stems = [posixpath.basename(entry), stem_of(entry), stem_of(entry.split()[0] if entry.strip() else "")]
+        folder = posixpath.basename(posixpath.dirname(entry))
+        spellings = (each for stem in stems for name in (stem, unquote(stem)) for each in (f"{folder}/{name}", name))
         matches = next((by_name[name] for name in spellings if name in by_name), [])
-        if len(matches) > 1:
-            folder = posixpath.basename(posixpath.dirname(entry))
-            matches = [each for each in matches if folder in each.name.lower().split("/")] or matches
         if not matches:
             message = f"line {number}: {line!r} has no XML file, and is left out."
             reading.report("warning", "listed image without labels", path, message, split)
@@ -181,6 +235,7 @@ def _xml(image: Labelled, class_names: Sequence[str]) -> str:
 
 
 def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+    refuse_unwritable(class_names, "VOC")
     for image in images:
         write_file(folder / f"{stem_of(image.file_name)}.xml", _xml(image, class_names))
 

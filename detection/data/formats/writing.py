@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from detection import console
 from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
+from detection.errors import InputError
 from eval.types import Truth
 
 Splits = Mapping[str, Sequence[Record]]
-_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]|^[.#~\s]|\s$')
+_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]|^[.#~\s]|\s$')
 
 
 class Labelled(NamedTuple):
@@ -34,14 +36,14 @@ class UniqueStems:
     """Hands out file stems that hold no path and differ from each other, also where letter case is ignored."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = set(reserved)
+        self._taken, self._uses = set(reserved), Counter[str]()
 
     def take(self, wanted: str) -> str:
-        stem = safe = _UNSAFE.sub("_", wanted)[:200] or "_"
-        number = 1
+        # File systems count a name's bytes.
+        stem = safe = _UNSAFE.sub("_", wanted).encode()[:200].decode(errors="ignore").rstrip() or "_"
         while stem.casefold() in self._taken:
-            number += 1
-            stem = f"{safe}_{number}"
+            self._uses[safe.casefold()] += 1
+            stem = f"{safe}_{self._uses[safe.casefold()] + 1}"
         self._taken.add(stem.casefold())
         return stem
 
@@ -55,6 +57,14 @@ def copy_images(records: Sequence[Record], folder: Path, stems: UniqueStems) -> 
         shutil.copyfile(record.path or record.name, folder / file_name)
         images.append(Labelled(file_name, record.size or Size(0, 0), record.targets))
     return images
+
+
+def refuse_unwritable(class_names: Sequence[str], target: str) -> None:
+    """Refuse a name that an XML file or a line of text cannot hold, and that would be read back as another."""
+    for name in filter(
+        re.compile(r"[\x00-\x08\x0a-\x1f\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]").search, class_names
+    ):
+        raise InputError(f"The class {name!r} holds a control character, which {target} cannot. Rename it: --classes.")
 
 
 def write_file(path: Path, text: str) -> None:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,18 @@ import yaml
 from detection import console
 from detection.data.dataset import Record
 from detection.data.formats.files import Files, stem_of
-from detection.data.formats.reading import Box, Reading, set_boxes
+from detection.data.formats.reading import MAX_CLASSES, Box, Reading, set_boxes
 from detection.data.formats.text import parse_number, read_lines
-from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
-from detection.data.formats.yolo_layout import MAX_CLASSES, Layout, find_layout, is_image_list, is_name_file, locate
+from detection.data.formats.writing import (
+    Labelled,
+    Splits,
+    UniqueStems,
+    Writer,
+    copy_images,
+    refuse_unwritable,
+    write_file,
+)
+from detection.data.formats.yolo_layout import Layout, find_layouts, is_image_list, is_name_file, locate
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
 
@@ -36,22 +45,55 @@ def _holds_rows(path: str) -> bool:
 
 
 def read(reading: Reading) -> None:
-    if (layout := find_layout(reading)) is None:
+    if (layouts := find_layouts(reading)) is None:
         return
     reading.classes_are_declared = True
-    labels = {index: reading.label(name) for index, name in sorted(layout.names.items())} if layout.names else None
-    for source in reading.files.with_suffix(".txt"):
-        if _is_label_file(reading.files, source):
-            record = reading.add(source, [f"{stem_of(source)}.jpg"], reading.files.split_of(posixpath.dirname(source)))
-            _read_rows(reading, record, labels)
+    sources: dict[str, list[str]] = {folder: [] for folder in layouts}
+    for source in (path for path in reading.files.with_suffix(".txt") if _is_label_file(reading.files, path)):
+        above = accumulate(source.split("/")[:-1], "{}/{}".format) if len(layouts) > 1 else ()
+        sources[max(filter(layouts.__contains__, above), key=len, default="")].append(source)
+    layouts = {folder: layout for folder, layout in layouts.items() if sources[folder]}
+    for folder, layout in layouts.items():
+        labels = {index: reading.label(name) for index, name in sorted(layout.names.items())} if layout.names else None
+        splits = map(reading.files.split_of, map(posixpath.dirname, sources[folder]))
+        records = [
+            reading.add(path, [f"{stem_of(path)}.jpg"], split)
+            for path, split in zip(sources[folder], splits, strict=True)
+        ]
+        has_keypoints = layout.has_keypoints or _look_like_keypoints(reading, sources[folder])
+        for record in records:
+            _read_rows(reading, record, labels, has_keypoints=has_keypoints)
     if not reading.records:
         return
-    if labels is None:
+    if not reading.labels:
         for index in range(1 + max(record.truth.labels.max(initial=-1) for record in reading.records)):
             reading.label(str(index))
         message = "has no data.yaml, classes.txt or .names file, so the classes are named by their numbers."
         reading.report("warning", "no class names", str(reading.files.root), message)
-    _assign_splits(reading, layout)
+    _assign_splits(reading, list(layouts.values()))
+
+
+def _look_like_keypoints(reading: Reading, sources: list[str]) -> bool:
+    """Tell boxes with keypoints from polygons, where no settings do: their rows are all equally long, and fit."""
+    rows: list[list[float]] = []
+    for source in sources[:: max(1, len(sources) // 50)]:
+        with suppress(BadFileError):
+            rows += [_numbers(_words(line)[1:]) for _, line in read_lines(source)]
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 6:
+        return False
+    boxes, rest = np.hsplit(np.array(rows), [4])
+    fits = rest.shape[1] % 3 == 0 and bool(np.isin(rest[:, 2::3], (0, 1, 2)).all())
+    fits &= len(rows) >= 5 or rest.shape[1] % 2 == 1 or rest.max() > MAX_FRACTION
+    if not fits and rest.shape[1] % 2 == 0 and len(rows) >= 5:
+        points = rest.reshape(len(rows), -1, 2)
+        inside = (np.abs(points - boxes[:, None, :2]) <= 0.6 * boxes[:, None, 2:]).all(axis=2) | ~points.any(axis=2)
+        fits = inside.mean() > 0.95 and bool((np.abs(boxes[:, :2] - 0.5) + boxes[:, 2:] / 2 <= 0.51).all())
+    if fits:
+        message = (
+            "has rows that look like a box with keypoints, and only the box is read. Say so: kpt_shape in data.yaml."
+        )
+        reading.report("warning", "keypoints", sources[0], message)
+    return fits
 
 
 def _is_label_file(files: Files, path: str) -> bool:
@@ -60,7 +102,7 @@ def _is_label_file(files: Files, path: str) -> bool:
     return files.has_image_named(stem_of(path)) or _holds_rows(path)
 
 
-def _read_rows(reading: Reading, record: Record, labels: dict[int, int] | None) -> None:
+def _read_rows(reading: Reading, record: Record, labels: dict[int, int] | None, *, has_keypoints: bool) -> None:
     try:
         lines = read_lines(record.source)
     except BadFileError as error:
@@ -69,25 +111,33 @@ def _read_rows(reading: Reading, record: Record, labels: dict[int, int] | None) 
     boxes = []
     for number, line in lines:
         try:
-            boxes.append(_box(line, number, labels))
+            boxes.append(_box(_words(line), number, labels, has_keypoints=has_keypoints))
         except BadFileError as error:
             reading.report("error", "unusable box", record.source, f"line {number}: {error}", record)
     set_boxes(record, boxes)
 
 
-def _box(line: str, place: int, labels: dict[int, int] | None) -> Box:
+def _words(line: str) -> list[str]:
     words = line.partition("#")[0].split()
     if len(words) < 5 or words[0].endswith((",", ";")):
-        words = re.split(r"\s*;\s*" if ";" in line else r"[\s,]+", line)
+        return re.split(r"\s*;\s*" if ";" in line else r"[\s,]+", line)
+    return words
+
+
+def _numbers(words: list[str]) -> list[float]:
+    return [parse_number(word, "a coordinate", decimal_marks=".,") for word in words]
+
+
+def _box(words: list[str], place: int, labels: dict[int, int] | None, *, has_keypoints: bool) -> Box:
     index = parse_number(words[0], "the class")
-    if index not in (labels or range(MAX_CLASSES)):
+    if index % 1 or int(index) not in (labels or range(MAX_CLASSES)):
         known = f"{min(labels)} to {max(labels)}" if labels else "whole numbers from 0"
         raise BadFileError(f"class {words[0]} is unknown: the classes are {known}. Correct it, or add its name.")
-    values = [parse_number(word, "a coordinate", decimal_comma=True) for word in words[1:]]
+    values = _numbers(words[1:5] if has_keypoints else words[1:])
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         raise BadFileError(
             f"it has {len(values)} numbers after the class. Write x, y, width, height, or a polygon's points, "
-            "without a score or keypoints."
+            "without a score. For keypoints, state kpt_shape in data.yaml."
         )
     if (largest := max(map(abs, values))) > MAX_FRACTION:
         raise BadFileError(f"{largest:g} is no fraction of the image. Divide pixels by the image's width and height.")
@@ -99,21 +149,27 @@ def _box(line: str, place: int, labels: dict[int, int] | None) -> Box:
     return Box(corners, labels[int(index)] if labels else int(index), place)
 
 
-def _assign_splits(reading: Reading, layout: Layout) -> None:
+def _assign_splits(reading: Reading, layouts: list[Layout]) -> None:
     """What the settings or the lists say wins over the names of folders."""
     files = reading.files
     by_image = {record.path: record for record in reading.records if record.path}
-    listed = {split: _images_of(reading, layout, split, entries) for split, entries in layout.entries.items()}
-    named_lists = {posixpath.basename(entry) for entries in layout.entries.values() for entry in entries}
+    listed: dict[str, list[str]] = {}
+    for layout in layouts:
+        for split, entries in layout.entries.items():
+            listed.setdefault(split, []).extend(_images_of(reading, layout, split, entries))
+    named_lists = {
+        posixpath.basename(entry) for each in layouts for entries in each.entries.values() for entry in entries
+    }
+    stated, lists = set(listed), {}
     for path in files.with_suffix(".txt"):
-        split = usual_split_name(stem_of(path), whole=True)
-        if (
-            split
-            and posixpath.basename(path) not in named_lists
-            and not layout.entries.get(split)
-            and is_image_list(path)
-        ):
-            listed.setdefault(split, []).extend(_read_list(reading, path, split))
+        split = usual_split_name(stem_of(path), whole=True) or ""
+        if split and posixpath.basename(path) not in named_lists and is_image_list(path):
+            # Beside the settings' own split, a numbered list is one more to choose by its name.
+            if split in stated and not any(map(str.isdigit, stem_of(path))):
+                continue
+            name = stem_of(path) if split in stated else split
+            lists[path] = name, _read_list(reading, path, name)
+            listed.setdefault(name, []).extend(lists[path][1])
     if listed.get("val") and listed.get("val") == listed.get("train"):
         del listed["val"]  # a common way to say that there is no validation split
 
@@ -139,6 +195,9 @@ def _assign_splits(reading: Reading, layout: Layout) -> None:
         if members := [by_image[path] for path in paths if path in by_image]:
             splits[split] += members
     reading.splits = splits
+    for path, (split, images) in lists.items():
+        reading.parts[split][stem_of(path)] += [by_image[image] for image in images if image in by_image]
+    reading.list_names += named_lists
 
 
 def _images_of(reading: Reading, layout: Layout, split: str, entries: list[str]) -> list[str]:
@@ -182,6 +241,7 @@ def _write_rows(images: Sequence[Labelled], folder: Path) -> None:
 
 
 def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+    refuse_unwritable(class_names, "classes.txt")
     _write_rows(images, folder)
     write_file(folder / "classes.txt", "".join(f"{name}\n" for name in class_names))
 

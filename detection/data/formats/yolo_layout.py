@@ -10,12 +10,12 @@ import yaml
 
 from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
 from detection.data.formats.reading import Reading
-from detection.data.formats.text import MAX_NESTING, clean, decode, read_bytes, read_lines
+from detection.data.formats.text import clean, read_lines, read_text
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
+from detection.yaml_text import parse_yaml
 
 NAME_FILES = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "predefined_classes.txt", "classes.labels")
-MAX_CLASSES = 100_000
 _SETTINGS = (".yaml", ".yml", ".data")
 
 
@@ -24,32 +24,41 @@ class Layout(NamedTuple):
     names: dict[int, str] | None
     entries: dict[str, list[str]]  # split -> its folders or lists, as written
     base: str = ""  # the YAML's `path`
+    has_keypoints: bool = False
 
 
 def is_name_file(path: str) -> bool:
     return posixpath.basename(path).lower() in NAME_FILES or suffix_of(path) in (".names", ".labels")
 
 
-def find_layout(reading: Reading) -> Layout | None:
-    """None, after reporting the error, where the settings or the class names cannot be trusted."""
+def find_layouts(reading: Reading) -> dict[str, Layout] | None:
+    """Return the dataset's settings under "", and under its folder those of each further export inside it.
+
+    None, after reporting the error, where the settings or the class names cannot be trusted.
+    """
     chosen = reading.chosen_file or ""
     sources = [chosen] if suffix_of(chosen) in _SETTINGS else reading.files.with_suffix(*_SETTINGS)
-    source, layout = "", Layout("", None, {})
+    source, layouts = "", dict[str, Layout]()
     try:
         for source in sorted(sources, key=lambda path: (path.count("/"), stem_of(path) not in ("data", "dataset"))):
-            if found := _read_settings(source, required=source == chosen or stem_of(source) in ("data", "dataset")):
-                layout = found
-                break
+            required = source == chosen or (stem_of(source) in ("data", "dataset") and not layouts)
+            if found := _read_settings(source, required=required):
+                first = layouts.setdefault(posixpath.dirname(source), found)
+                if found.names and first.names and found.names != first.names:
+                    message = f"has other classes than {reading.files.relative(first.source)}, which is used instead."
+                    reading.report("warning", "several class lists", source, f"{message} Give the right one as DATA.")
+        layout = layouts.pop(next(iter(layouts))) if layouts else Layout("", None, {})
+        others = {folder: each for folder, each in layouts.items() if each.names}
         if layout.names is not None:
-            return layout
+            return {"": layout} | others
         name_files = [chosen] if is_name_file(chosen) else list(filter(is_name_file, reading.files.all))
         names: dict[int, str] = {}
         for source in name_files:
             listed = _read_name_file(source)
             if any(names.setdefault(index, name) != name for index, name in listed.items()):
-                first = reading.files.relative(name_files[0])
-                raise BadFileError(f"numbers the classes differently than {first}. Give the right one as DATA.")
-        return layout._replace(names=names or None)
+                other = reading.files.relative(name_files[0])
+                raise BadFileError(f"numbers the classes differently than {other}. Give the right one as DATA.")
+        return {"": layout._replace(names=names or None)} | (others if names else {})
     except BadFileError as error:
         reading.report_unreadable(source, error)
         return None
@@ -57,7 +66,7 @@ def find_layout(reading: Reading) -> Layout | None:
 
 def _read_name_file(path: str) -> dict[int, str]:
     """A line's number is its class, so a blank line in the middle still counts."""
-    lines = map(clean, decode(read_bytes(path)).splitlines())
+    lines = map(clean, read_text(path).splitlines())
     return {index: name for index, name in enumerate(lines) if name}
 
 
@@ -79,7 +88,8 @@ def _read_settings(path: str, *, required: bool) -> Layout | None:
             if written := [clean(each) for each in listed if isinstance(each, str) and each not in ("", "null", "~")]:
                 entries[split] = [each.replace("\\", "/") for each in written]
     base = settings.get("path")
-    return Layout(path, _names(settings, path), entries, base.replace("\\", "/") if isinstance(base, str) else "")
+    base = base.replace("\\", "/") if isinstance(base, str) else ""
+    return Layout(path, _names(settings, path), entries, base, "kpt_shape" in settings)
 
 
 def _parse_darknet(path: str) -> dict[str, Any]:
@@ -87,25 +97,10 @@ def _parse_darknet(path: str) -> dict[str, Any]:
 
 
 def _parse_yaml(path: str) -> Any:
-    """Every value stays text, so that classes such as `no`, `on` and `010` keep their names."""
-    text = decode(read_bytes(path)).rstrip("\x1a").replace("\xa0", " ")
     try:
-        depth = 0
-        for event in yaml.parse(text, Loader=yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise BadFileError(f"is nested deeper than the limit of {MAX_NESTING} levels. Write it again.")
-        return yaml.load(text, Loader=_TextLoader)
+        return parse_yaml(read_text(path).replace("\xa0", " "))
     except yaml.YAMLError as error:
         raise BadFileError(f"is not valid YAML. Mend it: {' '.join(str(error).split())}") from error
-
-
-class _TextLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise BadFileError(f"has a key twice, from line {node.start_mark.line + 1} on. Keep one of the two.")
-        return mapping
 
 
 def _names(settings: dict[str, Any], path: str) -> dict[int, str] | None:
@@ -153,6 +148,8 @@ def locate(files: Files, layout: Layout, entry: str) -> str | None:
     direct = posixpath.normpath(posixpath.join(posixpath.dirname(layout.source), layout.base, entry))
     if direct in places:
         return direct
+    # Of several exports, each means its own folders.
+    places = {place for place in places if place.startswith(f"{posixpath.dirname(layout.source)}/")} or places
 
     def spelled(path: str) -> list[str]:
         return [usual_split_name(part, whole=True) or part.lower() for part in path.split("/") if part.strip(".")]
@@ -175,5 +172,5 @@ def _folders_with_images(files: Files) -> set[str]:
 def is_image_list(path: str) -> bool:
     with suppress(BadFileError):
         lines = read_lines(path)
-        return bool(lines) and suffix_of(lines[0][1]) in IMAGE_SUFFIXES
+        return bool(lines) and suffix_of(lines[0][1].strip('"')) in IMAGE_SUFFIXES
     return False

@@ -35,5 +35,4 @@ def choose_classes(dataset: Dataset, choices: Sequence[str], *, must_exist: bool
 
 def put_first(dataset: Dataset, leading: Sequence[str]) -> None:
     """Number the classes as `leading` does; the dataset's other classes follow."""
-    names = list(dict.fromkeys([*leading, *dataset.class_names]))
-    dataset.relabel(names, [names.index(name) for name in dataset.class_names])
+    dataset.reorder(dict.fromkeys([*leading, *dataset.class_names]))

@@ -13,6 +13,7 @@ from detection.data.formats.sample import sample_dataset
 from detection.data.problems import Problem, summarize
 from detection.data.splits.classes import choose_classes, put_first
 from detection.data.splits.holdout import find_again, hold_out
+from detection.data.splits.names import usual_split_name
 from detection.errors import InputError
 
 _ERROR_EXAMPLES = 20
@@ -138,7 +139,8 @@ def _training_split(dataset: Dataset) -> str:
     if "train" in dataset.splits:
         return "train"
     others = [name for name in dataset.splits if name not in ("val", "test")]
-    if len(dataset.splits) == 1 or (others and len(others) == len(dataset.splits)):
+    has_folds = sum(usual_split_name(name) == "train" for name in others) > 1
+    if len(dataset.splits) == 1 or (others and len(others) == len(dataset.splits) and not has_folds):
         return "all"
     if len(others) == 1:
         return others[0]

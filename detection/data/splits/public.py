@@ -28,7 +28,7 @@ def load_dataset(
     """Read and check a dataset as `train` does. The result has "train" and "val", held out if need be, and the rest.
 
     Args:
-        format: "voc", "coco", "yolo" or "csv", with the folder or file as `data`; or a dataset, to choose from anew.
+        format: A format such as "voc", with the folder or file as `data`; or a dataset, to choose from anew.
         images, classes, train_split, val_split, val_data, val_fraction, group_by, skip_bad_files: As the flags.
     """
     if data is None and not isinstance(format, Dataset):
