@@ -25,6 +25,7 @@ class BackboneSpec:
     frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
     rate_share: float = 0.015  # of the learning rate, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this share of the next one's rate (Clark et al. 2020)
+    has_attention: bool = False  # then it has no convolutions for int8, and LiteRT cannot resize it
 
     def apply(self, name: str, weights: str, images: "keras.KerasTensor") -> list["keras.KerasTensor"]:
         """Build the backbone on `images`, and return its feature maps."""
@@ -59,6 +60,7 @@ CATALOG = {
         pretrained=("lvd142m",),
         rate_share=0.05,
         layer_decay=0.8,
+        has_attention=True,
     ),
     "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
     "mobilenetv3small": _application(

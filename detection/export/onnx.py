@@ -23,6 +23,7 @@ def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
     _modernize_resizes(model.graph)
+    _replace_erfc(model.graph)
     quantize = card.export and card.export.quantize
     if quantize == "fp16":
         _halve_kernels(model.graph)
@@ -39,9 +40,19 @@ def _modernize_resizes(graph: onnx.GraphProto) -> None:
             attribute.s = b"asymmetric"
 
 
+def _replace_erfc(graph: onnx.GraphProto) -> None:
+    """TensorFlow's GELU uses erfc, which ONNX lacks. It is 1 - erf."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Erfc":
+            result = node.output[0]
+            node.op_type, node.output[0] = "Erf", f"{result}_erf"
+            graph.initializer.append(numpy_helper.from_array(np.array(1, np.float32), f"{result}_one"))
+            graph.node.insert(index + 1, onnx.helper.make_node("Sub", [f"{result}_one", node.output[0]], [result]))
+
+
 def _halve_kernels(graph: onnx.GraphProto) -> None:
     """Only the storage changes, as in LiteRT: boxes and NMS need float32, and a CPU gains nothing from less."""
-    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    kernels = {node.input[1] for node in graph.node if node.op_type in ("Conv", "MatMul", "Gemm")}
     for tensor in (each for each in graph.initializer if each.name in kernels):
         name = tensor.name
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}_half"))

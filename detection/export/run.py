@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from backbones.catalog import CATALOG
 from detection import console
 from detection.backend.startup import native_messages_hidden
 from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size, letterbox
@@ -53,6 +54,7 @@ def export(
         input_size=_fixed_size(input_size, source.card),
         quantize=_quantization(quantize, format),
     )
+    _refuse_what_the_backbone_cannot_do(source.card, facts)
     card = _slimmed(source.card, facts, max_detections)
     dataset = find_dataset(source.card, data, quantize)
 
@@ -112,6 +114,15 @@ def _quantization(quantize: str | None, format: str) -> str | None:
         able = " or ".join(name for name, row in EXPORTERS.items() if row.quantizations)
         raise InputError(f"--quantize is fp16 or int8, with --format {able}; not {quantize} with {format}.")
     return quantize
+
+
+def _refuse_what_the_backbone_cannot_do(card: Card, facts: ExportFacts) -> None:
+    if (name := card.config.get("backbone")) not in CATALOG or not CATALOG[name].has_attention:
+        return
+    if facts.quantize == "int8":
+        raise InputError(f"--quantize int8 is for convolutional backbones, and {name} is a transformer. Use fp16.")
+    if facts.format == "litert" and not facts.input_size:
+        raise InputError(f"LiteRT runs {name} only at a fixed size. Add --input-size, or use --format onnx.")
 
 
 def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card:

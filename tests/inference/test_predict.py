@@ -71,7 +71,8 @@ def test_pictures_replace_only_earlier_pictures(overfitted, tmp_path):
 
 def test_ending_a_camera_finishes_its_files(overfitted, monkeypatch):
     camera = Mock(get=lambda key: 0, read=Mock(side_effect=[(True, noise(0))] * 3 + [KeyboardInterrupt]))
-    monkeypatch.setattr(cv2, "VideoCapture", lambda number: camera)
+    real = cv2.VideoCapture  # the video that is written is also read back
+    monkeypatch.setattr(cv2, "VideoCapture", lambda source, *rest: camera if source == 0 else real(source, *rest))
     said = cli("predict", overfitted.folder, "0", "--json")
     assert (said.status, [each["frame"] for each in said.json["images"]]) == (130, [0, 1, 2])
     camera.release.assert_called_once()

@@ -182,7 +182,7 @@ def test_tiny_coco_trains_and_scores():
 
 def test_divergence_is_an_error_and_saves_nothing(shapes, tmp_path):
     with pytest.raises(RunError, match=r"class_loss \S+, box_loss .*/train_0.*Lower --lr.*no snapshot yet"):
-        train("voc", shapes, lr=1e30, snapshot_path="run", **SHORT | {"steps_per_epoch": 5})
+        train("voc", shapes, lr=1e9, snapshot_path="run", **SHORT | {"steps_per_epoch": 5})
     assert not list(tmp_path.rglob("*.keras"))
 
 
