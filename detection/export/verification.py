@@ -96,8 +96,9 @@ def _compare(
     doubled &= ~np.isclose(got.boxes[:, 2:], edge).any(axis=1)
 
     lowest = got.scores.min() if len(got) == card.max_detections else facts.score_threshold
-    # For the same reason, what lies in the letterbox's padding is cut to a line, which overlaps nothing.
-    in_padding = (wanted.boxes[:, :2] >= edge - box_slack * zoom).any(axis=1)
+    # For the same reason, NMS may decide otherwise on what reaches into the letterbox's padding.
+    is_padded = edge < (np.array(card.image_size) - 1) * zoom
+    in_padding = (is_padded & (wanted.boxes[:, 2:] >= edge - box_slack * zoom)).any(axis=1)
     wanted = wanted[(wanted.scores > lowest + score_slack) & ~in_padding]
     same = (facts.class_agnostic | (wanted.labels[:, None] == got.labels)) & (
         wanted.scores[:, None] <= got.scores + score_slack

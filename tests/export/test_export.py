@@ -1,13 +1,17 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import cv2
+import keras
 import numpy as np
 import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
+from backbones import dinov2
+from backbones.catalog import CATALOG
 from boxwright import InputError, build_models, load, load_dataset
 from detection.data.images import read_image
 from detection.errors import RunError
@@ -185,3 +189,19 @@ def test_refusals(overfitted, monkeypatch):
     monkeypatch.setattr("detection.errors.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install.*\[onnx\]"):
         detector.export("m.onnx")
+
+
+def test_a_transformer_exports_or_is_refused_before_the_work(shapes, tmp_path, monkeypatch):
+    """Untrained, its boxes reach far into the letterbox's padding, which must not count as a mismatch."""
+    for name, value in {"_WIDTH": 24, "_DEPTH": 4, "_TAPS": (1, 2, 3, 4)}.items():  # the real one takes a minute
+        monkeypatch.setattr(dinov2, name, value)
+    monkeypatch.setitem(CATALOG, "dinov2_small", replace(CATALOG["dinov2_small"], stages=()))
+    keras.utils.set_random_seed(0)
+    options = {"backbone": "dinov2_small", "weights": "none", "fpn": "fpn", "image_size": 64}
+    model, _ = build_models(load_dataset("voc", shapes), **options)
+    save_snapshot(model, tmp_path / "transformer.keras")
+    detector = load("transformer.keras")
+    assert "Erf" in {node.op_type for node in onnx.load(detector.export("m.onnx")).graph.node}
+    for file, options, remedy in [("m.tflite", {}, "Add --input-size"), ("i.onnx", {"quantize": "int8"}, "Use fp16")]:
+        with pytest.raises(InputError, match=remedy):
+            detector.export(file, **options)
