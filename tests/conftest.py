@@ -1,7 +1,11 @@
 import os
+import pickle
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from backbones import compact
 from boxwright import train
@@ -9,6 +13,14 @@ from detection.boxes import Size
 from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.formats.sample import write_sample
 from helpers import FEW_STAGES
+
+_SLOWEST = ("distribution", "train", "export", "stored_features", "promises", "resume", "wiring", "own_parts")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the test processes end together."""
+    places = {f"test_{name}": place for place, name in enumerate(_SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,19 +43,40 @@ def own_working_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shapes(tmp_path_factory):
-    """VOC data with 8 training and 5 validation images."""
-    folder = tmp_path_factory.mktemp("data") / "shapes"
-    write_sample("voc", folder, {"train": 8, "val": 5}, Size(128, 96))
-    return folder
+def made_once(tmp_path_factory):
+    """Return a function that gives `make(folder)`, computed by the first of the test processes that asks for it."""
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def get(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (result := root / f"{name}.pickle").exists():
+                result.write_bytes(pickle.dumps(make(root / name)))
+            return pickle.loads(result.read_bytes())
+
+    return get
 
 
 @pytest.fixture(scope="session")
-def overfitted(shapes, whole_stages, tmp_path_factory):
+def shapes(made_once):
+    """VOC data with 8 training and 5 validation images."""
+
+    def write(folder):
+        write_sample("voc", folder, {"train": 8, "val": 5}, Size(128, 96))
+        return folder
+
+    return made_once("shapes", write)
+
+
+@pytest.fixture(scope="session")
+def overfitted(shapes, whole_stages, made_once, tmp_path_factory):
     """A run at batch size 1 that validates on its eight training images. Without augmentation that takes seconds."""
     options = {"backbone": "compact", "fpn": "fpn", "width": 32, "batch_size": 1, "epochs": 2, "steps_per_epoch": 200}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compact, "_STAGES", whole_stages)
         patch.setattr("detection.training.fitting.Augmentation", lambda **options: NO_AUGMENTATION)
         patch.setattr("detection.training.fitting.plan_augmentation", lambda *arguments: (False, 0))
-        return train("voc", shapes, val_split="train", snapshot_path=tmp_path_factory.mktemp("run"), **options)
+        run = made_once("run", lambda folder: train("voc", shapes, val_split="train", snapshot_path=folder, **options))
+    own = shutil.copytree(run.folder, tmp_path_factory.mktemp("run"), dirs_exist_ok=True)  # tests write reports there
+    snapshots = {name: own / getattr(run, name).name for name in ("best_snapshot", "last_snapshot")}
+    return replace(run, folder=own, **snapshots)

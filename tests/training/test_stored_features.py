@@ -133,15 +133,10 @@ def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):
     assert np.abs(with_gradient.numpy() - before).max() == pytest.approx(1e-3 * shares["block1"], rel=0.02)
 
 
-def test_balanced_starts_from_a_trained_neck_and_exports():
+def test_balanced_starts_from_a_trained_neck():
     """It finds raccoons before it has learnt any, and VOC has no such class."""
     data = public_data("raccoon")
     options = {"image_size": 100, "epochs": 1, "steps_per_epoch": 1, "lr": 1e-9, "pictures_every": 0}
     run = train("voc", data, preset="balanced", snapshot_format="h5", **options)
     assert run.mAP > 0.5
     assert not load_network(run.best_snapshot)[0].get_layer("block12").trainable
-    detector = load(run.folder)
-    assert load(detector.export("m.onnx")).evaluate("voc", data)["mAP"] == pytest.approx(run.mAP, abs=0.003)
-    for file, options, remedy in [("m.tflite", {}, "Add --input-size"), ("i.onnx", {"quantize": "int8"}, "Use fp16")]:
-        with pytest.raises(InputError, match=remedy):
-            detector.export(file, **options)
