@@ -53,6 +53,7 @@ class Position:
     training_began: float | None = None  # on the same clock
     closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
     stored_views: int = 0  # those whose features it trains on, over all images; 0 where it trains on pixels
+    bfloat16_views: bool = False  # whether they are computed in bfloat16, on a CPU that gains by it
     ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
 
     @classmethod

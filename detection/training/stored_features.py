@@ -6,14 +6,16 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 from keras import ops
 
+from backbones.catalog import CATALOG
 from detection import console
 from detection.backend.functions import image_function
+from detection.backend.hardware import cpu_has_bfloat16
 from detection.boxes import PAD_VALUE, Size
 from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
 from detection.data.batches.training import TrainingBatches, repeated_indices
@@ -37,20 +39,32 @@ class FrozenBackbone:
 
     def __init__(self, network: Any, canvas: Size) -> None:
         backbone, head = split_at_features(network)
-        self._takes_any_size = backbone.inputs[0].shape[1] is None
-
-        def features(images: Any) -> dict[str, Any]:
-            maps = backbone(ops.cast(images, "float32"), training=False)
-            return {
-                str(level): ops.cast(x, "float32") for level, x in enumerate(maps if isinstance(maps, list) else [maps])
-            }
-
-        self._run = image_function(features, any_size=True)
+        self._backbone, self._takes_any_size = backbone, backbone.inputs[0].shape[1] is None
+        self._run = image_function(self._features, any_size=True)
         blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
         strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
         self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
         self._blank = np.concatenate([x.reshape(1, -1) for x in blank], axis=1)
         self.from_features = lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
+
+    def _features(self, images: Any) -> dict[str, Any]:
+        maps = self._backbone(ops.cast(images, "float32"), training=False)
+        return {
+            str(level): ops.cast(x, "float32") for level, x in enumerate(maps if isinstance(maps, list) else [maps])
+        }
+
+    @contextmanager
+    def in_bfloat16(self) -> Iterator[None]:
+        policies, run = {layer: layer.dtype_policy for layer in self._backbone.layers[1:]}, self._run
+        try:
+            for layer in policies:
+                layer.dtype_policy = "mixed_bfloat16"
+            self._run = image_function(self._features, any_size=True)
+            yield
+        finally:
+            self._run = run
+            for layer, policy in policies.items():
+                layer.dtype_policy = policy
 
     def _maps(self, images: np.ndarray) -> list[np.ndarray]:
         return [x for _, x in sorted(self._run(images).items())]
@@ -97,7 +111,11 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
     if config.evaluation:
         run.validation.stored = _store_validation(run, backbone, stores[1])
     is_timed = is_new and config.time_limit is not None and config.views is None
-    views = _store_views(pixels, backbone, stores[0], count, config.workers, _time_left(run) if is_timed else math.inf)
+    if is_new:
+        position.bfloat16_views = config.backbone in CATALOG and CATALOG[config.backbone].has_attention
+    with backbone.in_bfloat16() if position.bfloat16_views and cpu_has_bfloat16() else nullcontext():
+        seconds = _time_left(run) if is_timed else math.inf
+        views = _store_views(pixels, backbone, stores[0], count, config.workers, seconds)
     position.stored_views = len(views)
     if not is_new:  # the schedule goes on where it was
         run.clock_zero += time.monotonic() - began
