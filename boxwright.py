@@ -49,6 +49,8 @@ if _spec := find_spec("detection"):
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'boxwright' has no attribute {name!r}")
+    if name in ("Generator", "build_models"):  # their modules import Keras
+        import_module("detection.backend.startup").start_backend()
     return getattr(import_module(f"detection.{_MODULES[name]}"), name)
 
 

@@ -82,10 +82,11 @@ def _bicubic(count: Any) -> Any:
     """Return the matrix [count, _POSITIONS] of PyTorch's bicubic resize, whose kernel no other framework shares."""
     centres = (ops.arange(count, dtype="float32") + 0.5) * (_POSITIONS / ops.cast(count, "float32")) - 0.5
     sources = np.arange(-2, _POSITIONS + 2)
-    x = ops.abs(centres[:, None] - sources.astype(np.float32))
+    x = ops.abs(centres[:, None] - ops.array(sources, "float32"))
     near, far = (1.25 * x - 2.25) * x * x + 1, ((-0.75 * x + 3.75) * x - 6) * x + 3
     shares = ops.where(x <= 1, near, ops.where(x < 2, far, 0.0))
-    return shares @ np.eye(_POSITIONS, dtype=np.float32)[np.clip(sources, 0, _POSITIONS - 1)]  # edges repeat
+    edges_repeated = np.eye(_POSITIONS, dtype=np.float32)[np.clip(sources, 0, _POSITIONS - 1)]
+    return ops.matmul(shares, edges_repeated)
 
 
 @register("boxwright", "TransformerBlock")

@@ -8,7 +8,7 @@ import numpy as np
 from common import read_history, row
 
 from boxwright import load_dataset
-from detection.backend.startup import start_tensorflow
+from detection.backend.startup import start_backend
 from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from detection.card import ExportFacts
 from detection.data.batches.evaluation import EvaluationBatches
@@ -38,7 +38,7 @@ def evaluation_costs(run: Path) -> list[float]:
     """Milliseconds an image for the forward pass, NMS and scoring."""
     import tensorflow as tf
 
-    from detection.backend import postprocess
+    from detection.backend.tf import postprocess
 
     network, card = load_network(find_snapshot(run))
     records = load_dataset(card.config["format"], card.config["data"]).split("val")[:_IMAGES]
@@ -63,7 +63,7 @@ def evaluation_costs(run: Path) -> list[float]:
 
 
 if __name__ == "__main__":
-    start_tensorflow(never_one_image=True)  # as the train command does
+    start_backend(never_one_image=True)  # as the train command does
     row(
         "run",
         "evaluations",

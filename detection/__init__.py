@@ -4,8 +4,11 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-# TensorFlow reads this once, as it loads; a user's own setting wins.
+# The backends read these once, as they start; a user's own setting wins.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Or either would take nearly all of a GPU's memory, however little it needs.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def _refuse_hidden_package(name: str) -> None:

@@ -12,6 +12,7 @@ PAD_VALUE = 114
 IGNORE_CELL = 4
 SCORE_FLOOR = 0.001  # low, since mAP needs the whole precision-recall curve
 NMS_THRESHOLD = 0.6
+TILE_OVERLAP = 0.25
 
 
 def candidate_count(max_detections: int) -> int:

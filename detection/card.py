@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from detection.boxes import Size
+from detection.boxes import NMS_THRESHOLD, Size
 from detection.config.options import DEFAULT_MAX_DETECTIONS
 from detection.errors import InputError
 
@@ -29,6 +29,7 @@ class ExportFacts:
     class_agnostic: bool = False
     input_size: Size | None = None  # where it is fixed
     quantize: str | None = None
+    merged_detections: int | None = None  # in an image, where the graph cuts it into tiles and merges those
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,9 @@ class Card:
     color_order: str = "RGB"
     pixel_rule: int = 1  # how deep and multi-band images become RGB: see detection/data/bands.py
     image_size: Size
+    padded: bool = True  # if not, images keep their own shape, and `image_size` bounds their long and short side
     tile: Size | None = None
+    nms_threshold: float = NMS_THRESHOLD  # 1 for a model that needs no NMS
     max_detections: int = DEFAULT_MAX_DETECTIONS
     suggested_threshold: float | None = None
     protocol: str = "coco"
@@ -50,6 +53,12 @@ class Card:
     held_out: tuple[ImageKey, ...] = ()
     trained_on: tuple[str, ...] = ()  # digests, those of the models that it was fine-tuned from included
     export: ExportFacts | None = None
+
+    def canvas_for(self, size: Size) -> Size:
+        """Return the size that an image is scaled to fit."""
+        if self.padded:
+            return self.image_size
+        return Size(*sorted(self.image_size, reverse=size.width >= size.height))
 
     def to_json(self) -> str:
         # Through Python's encoder, which can write the odd bytes that a file's name may hold.

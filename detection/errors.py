@@ -8,6 +8,8 @@ from importlib.util import find_spec
 
 from eval.errors import InputError as InputError
 
+_TRAINING_EXTRAS = ("onnx", "tensorboard", "wandb")  # which the light install does not have
+
 
 class RunError(RuntimeError):
     """Training or export failed for a known reason that is not bad input. Exit status 1."""
@@ -36,9 +38,10 @@ def require_extra(extra: str, *modules: str) -> None:
     """Fail early, with the pip command, when an optional package is not installed."""
     for module in modules:
         if find_spec(module) is None:
+            project = "." if find_spec("keras") or extra in _TRAINING_EXTRAS else "./runtime"
             raise InputError(
                 f"This needs the package {module}, which is not installed. "
-                f'In the Boxwright checkout, run: pip install ".[{extra}]" (the extra boxwright[{extra}])'
+                f'In the Boxwright checkout, run: pip install "{project}[{extra}]" (the extra boxwright[{extra}])'
             )
 
 

@@ -7,9 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import h5py
-
-from detection.backend.startup import start_tensorflow
+from detection.backend.startup import backend_name, start_backend
 from detection.card import Card
 from detection.errors import InputError, explained_failure
 from detection.snapshot_index import SnapshotIndex
@@ -31,6 +29,8 @@ def save_snapshot(model: "keras.Model", path: Path) -> None:
     """Save any Keras model, atomically. As .h5, one of Boxwright's is stored as its network and card."""
     with atomic(path) as draft:
         if path.suffix == ".h5" and hasattr(model, "card"):
+            import h5py
+
             model.network.save(draft, include_optimizer=False)
             with h5py.File(draft, "a") as file:
                 file.attrs[_H5_CARD] = model.card.to_json()
@@ -81,7 +81,7 @@ def network_from_config(config: dict[str, Any], source: object, custom_objects: 
 @contextmanager
 def _known_objects_only(config: Any, source: object, custom_objects: CustomObjects) -> Iterator[Any]:
     """Refuse a graph that would run or import code, and yield `keras.saving` with the custom objects in scope."""
-    start_tensorflow()
+    start_backend()
     import keras
 
     import detection.model  # noqa: F401  (it registers the layers)
@@ -116,6 +116,9 @@ def _objects_in(node: Any) -> Iterator[dict[str, Any]]:
 
 def _read_description(path: Path) -> tuple[Any, str]:
     if path.suffix == ".h5":
+        backend_name()  # which says what to install where h5py, a part of Keras' install, is absent
+        import h5py
+
         with h5py.File(path, "r") as file:
             return json.loads(file.attrs["model_config"]), file.attrs[_H5_CARD]
     with zipfile.ZipFile(path) as archive:

@@ -1,12 +1,13 @@
 """best.json: which snapshots a folder holds and which is the best, so that a restart forgets neither."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from detection import console
-from detection.storage import write_json
+from detection.storage import write_text
 
 INDEX_FILE = "best.json"
 
@@ -37,4 +38,4 @@ class SnapshotIndex:
         return index
 
     def write(self, folder: Path) -> None:
-        write_json(folder / INDEX_FILE, msgspec.to_builtins(self))
+        write_text(folder / INDEX_FILE, json.dumps(msgspec.to_builtins(self), indent=2) + "\n", for_viewing=True)

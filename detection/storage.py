@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,9 +15,11 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from detection import console
 from detection.errors import InputError
 
 _DRAFT_PREFIX, _DRAFT_LOCK = ".draft-", ".in-use"
+_PAUSES = (0.02, 0.1, 0.3)  # seconds; a virus scanner holds a new file for a moment
 
 
 @contextmanager
@@ -31,8 +34,11 @@ def explained_write_errors(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a draft path of the same name; the file or folder written there becomes `path` if the block succeeds."""
+def atomic(path: Path, *, for_viewing: bool = False) -> Iterator[Path]:
+    """Yield a draft path of the same name; the file or folder written there becomes `path` if the block succeeds.
+
+    Windows replaces no file that another program has open. One that is `for_viewing` then goes beside the old one.
+    """
     with explained_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_dead_drafts(path.parent)
@@ -44,15 +50,40 @@ def atomic(path: Path) -> Iterator[Path]:
             yield draft
             for written in draft.rglob("*") if draft.is_dir() else [draft]:
                 _flush(written)
-            _publish(draft, path)
+            (_publish_or_set_beside if for_viewing else _publish)(draft, path)
             _flush(path.parent)
         finally:
             lock.release()
             shutil.rmtree(drafts, ignore_errors=True)
 
 
+def _publish_or_set_beside(draft: Path, path: Path) -> None:
+    beside = path.with_stem(f"{path.stem}.new")
+    try:
+        _publish(draft, path)
+    except PermissionError:
+        if not beside.exists():
+            console.warn(f"{path} is open in another program. Until it is closed, {beside.name} has what is new.")
+        with suppress(PermissionError):
+            draft.replace(beside)
+    else:
+        remove_unless_open(beside)
+
+
+def remove_unless_open(path: Path) -> bool:
+    """Remove a file, and tell whether it is gone. On Windows, one that another program has open stays."""
+    with explained_write_errors(path), suppress(PermissionError):
+        path.unlink(missing_ok=True)
+    return not path.exists()
+
+
 def _publish(draft: Path, path: Path) -> None:
     if not (draft.is_dir() and path.is_dir()):
+        for pause in _PAUSES:
+            with suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(pause)
         draft.replace(path)
         return
     # A rename cannot replace a folder that holds files, so the old one steps aside first.
@@ -106,8 +137,8 @@ def remove_drafts(folder: Path) -> None:
         shutil.rmtree(drafts, ignore_errors=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as draft:
+def write_text(path: Path, text: str, *, for_viewing: bool = False) -> None:
+    with atomic(path, for_viewing=for_viewing) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from eval.geometry import iou
 from eval.types import Detections
 
-_EDGE_MARGIN = 0.01  # of the tile's side: a box that ends this near a seam may go on behind it
-_SAME_OBJECT_IOU = 0.5
-_TRUSTED_SCORE_SHARE = 0.3  # a much weaker detection may be absorbed, but must not reshape a strong one
+EDGE_MARGIN = 0.01  # of the tile's side: a box that ends this near a seam may go on behind it
+SAME_OBJECT_IOU = 0.5
+TRUSTED_SCORE_SHARE = 0.3  # a much weaker detection may be absorbed, but must not reshape a strong one
 _OUTWARD = np.array([-1, -1, 1, 1])
 
 
@@ -42,7 +42,7 @@ def merge_tiles(tiles: Sequence[Tile]) -> Detections:
 def _interiors(windows: np.ndarray) -> np.ndarray:
     """[tiles, 4]: each window less a margin at its seams. The image's own border is no seam."""
     border = np.concatenate([windows[:, :2].min(axis=0), windows[:, 2:].max(axis=0)])
-    margins = np.tile(np.maximum(2, _EDGE_MARGIN * (windows[:, 2:] - windows[:, :2])), 2)
+    margins = np.tile(np.maximum(2, EDGE_MARGIN * (windows[:, 2:] - windows[:, :2])), 2)
     return np.where(windows == border, windows, windows - _OUTWARD * margins)
 
 
@@ -66,9 +66,9 @@ def _absorb_doubles(found: Detections, owners: np.ndarray, cut: np.ndarray, wind
             others = others[(others > index) & alive[others] & (found.labels[others] == found.labels[index])]
             low, high = np.maximum(seen[:2], windows[tile, :2]), np.minimum(seen[2:], windows[tile, 2:])
             own, theirs = (np.clip(part, np.tile(low, 2), np.tile(high, 2)) for part in (boxes[[index]], boxes[others]))
-            doubles = others[iou(own, theirs)[0] > _SAME_OBJECT_IOU]
+            doubles = others[iou(own, theirs)[0] > SAME_OBJECT_IOU]
             alive[doubles] = False
-            if cut[index] and len(doubles) and found.scores[doubles[0]] >= _TRUSTED_SCORE_SHARE * found.scores[index]:
+            if cut[index] and len(doubles) and found.scores[doubles[0]] >= TRUSTED_SCORE_SHARE * found.scores[index]:
                 boxes[index], seen = _union(boxes[index], boxes[doubles[0]]), _union(seen, windows[tile])
     return Detections(boxes, found.scores, found.labels)[alive]
 

@@ -64,6 +64,10 @@ class Detections:
     def __getitem__(self, keep: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[keep], self.scores[keep], self.labels[keep])
 
+    def relabelled(self, table: np.ndarray) -> "Detections":
+        """Give class `n` the label `table[n]`; -1 removes its detections."""
+        return Detections(self.boxes, self.scores, table[self.labels])[table[self.labels] >= 0]
+
 
 class ImageResult(NamedTuple):
     truth: Truth

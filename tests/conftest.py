@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+import detection  # noqa: F401  (it quiets TensorFlow, also for the processes that tests start)
 from backbones import compact
 from boxwright import train
 from detection.boxes import Size

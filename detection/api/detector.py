@@ -1,7 +1,6 @@
 """`load` and what it gives: a model to predict with, evaluate and export."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +24,17 @@ from detection.inference.runtimes import Runtime, open_runtime
 from detection.inference.sources import Frame, expand, is_video, read_frames
 
 
-def load(path: str | Path, *, custom_objects: Mapping[str, Any] | None = None) -> "Detector":
+def load(
+    path: str | Path, *, custom_objects: Mapping[str, Any] | None = None, image_size: int | None = None
+) -> "Detector":
     """Open a model to predict with, evaluate and export.
 
     Args:
-        path: A snapshot, a run's folder (meaning its best snapshot), or an exported model.
+        path: A snapshot, a run's folder (meaning its best snapshot), an exported model, or "coco".
         custom_objects: By name, the classes and functions of your own backbone that Keras has not registered.
+        image_size: For a ready detector, the long side that images are scaled to. Less is faster.
     """
-    return Detector(open_runtime(path, custom_objects=custom_objects))
+    return Detector(open_runtime(path, image_size=image_size, custom_objects=custom_objects))
 
 
 class Detector:
@@ -62,7 +64,7 @@ class Detector:
         single = is_file or isinstance(source, Image.Image) or (isinstance(source, np.ndarray) and source.ndim < 4)
         results = [
             # A long list must not hold on to images that can be read again.
-            replace(each, _source=Frame(None, each.file)) if each.file and each.frame is None else each
+            each.with_source(Frame(None, each.file)) if each.file and each.frame is None else each
             for each in self.stream(source, score_threshold=score_threshold, bgr=bgr, tile=tile)
         ]
         return results[0] if single else results

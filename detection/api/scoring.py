@@ -11,6 +11,7 @@ from detection import console
 from detection.config.parsing import checked, gather
 from detection.data.dataset import Dataset, result_keys
 from detection.data.formats.detections import read_detections
+from detection.data.splits.classes import spelled_like
 from detection.data.splits.public import data_options
 from detection.data.splits.selection import select
 from detection.errors import InputError
@@ -81,11 +82,9 @@ class Scoring:
         names, tile = self.dataset.class_names, choose_tile(self._tile, subject.card)
         results = run_model(subject, self.records, names, tile=tile, batch_size=self._batch_size)
         # Two models may number their classes differently.
-        labels = np.array([names.index(name) if name in names else -1 for name in subject.card.class_names], np.int32)
-        return {
-            key: ImageResult(truth, replace(found, labels=labels[found.labels])[labels[found.labels] >= 0])
-            for key, (truth, found) in results.items()
-        }
+        own = spelled_like(subject.card, names)
+        labels = np.array([names.index(name) if name in names else -1 for name in own], np.int32)
+        return {key: ImageResult(truth, found.relabelled(labels)) for key, (truth, found) in results.items()}
 
     def figures(self, results: Results, *, analyze: bool = False) -> tuple[dict[str, Any], Scores]:
         """Score the results. The analysis is added if it is asked for, or written as the report."""
@@ -98,7 +97,9 @@ class Scoring:
 
             subject = str(getattr(self._subject, "path", self._subject))
             path = Path(self._report).expanduser()
-            write_report(path, analysis, results, self._by_key, subject=subject, split=self.split)
+            card = getattr(self._subject, "card", None)
+            size = card.image_size if card and not choose_tile(self._tile, card) else None
+            write_report(path, analysis, results, self._by_key, subject=subject, split=self.split, resized_to=size)
             console.say(f"Wrote {self._report}")
         return analysis.to_dict() | {"split": self.split}, analysis.scores
 

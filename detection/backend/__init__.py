@@ -1,1 +1,1 @@
-"""What only TensorFlow offers: devices, strategies, graph functions, NMS and fused ops."""
+"""What differs between Keras' backends. `current` has the running one's parts, from `tf/` or `portable/`."""

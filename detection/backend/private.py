@@ -23,6 +23,11 @@ class OpenAdam(keras.optimizers.Adam):
     def after_all_reduce(self, gradients: tuple[Any, ...]) -> list[Any]:
         return list(gradients)
 
+    def _clip_gradients(self, gradients: Any) -> Any:
+        """Only TensorFlow has an all-reduce. Elsewhere this is the hook before the update."""
+        gradients = super()._clip_gradients(gradients)
+        return gradients if keras.backend.backend() == "tensorflow" else self.after_all_reduce(gradients)
+
     def _all_reduce_sum_gradients(self, grads_and_vars: Any) -> list[tuple[Any, Any]]:
         gradients, variables = zip(*super()._all_reduce_sum_gradients(grads_and_vars), strict=True)
         return list(zip(self.after_all_reduce(gradients), variables, strict=True))

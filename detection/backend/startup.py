@@ -1,4 +1,4 @@
-"""Starts TensorFlow, and keeps its and the converters' chatter off the user's screen."""
+"""Starts Keras' backend, and keeps its and the converters' chatter off the user's screen."""
 
 import logging
 import os
@@ -6,7 +6,11 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
+from detection.errors import InputError
+
+BACKENDS = ("tensorflow", "torch", "jax")
 forced_onednn = False
 
 
@@ -28,18 +32,40 @@ def native_messages_hidden() -> Iterator[None]:
         os.close(sink)
 
 
-def start_tensorflow(*, never_one_image: bool = False) -> None:
-    """Import TensorFlow quietly. `never_one_image` promises that every training batch holds two images or more.
+def backend_name() -> str:
+    """Return the backend that runs or would run: that of KERAS_BACKEND, or else the first that is installed."""
+    if keras := sys.modules.get("keras"):
+        return keras.backend.backend()
+    name = os.environ.get("KERAS_BACKEND") or next(filter(find_spec, BACKENDS), BACKENDS[0])
+    if name not in BACKENDS:
+        raise InputError(f"KERAS_BACKEND is one of {', '.join(BACKENDS)}, not {name!r}.")
+    if missing := [module for module in (name, "keras") if find_spec(module) is None]:
+        target = "." if name == "tensorflow" else f'"./runtime[{name}]"'
+        raise InputError(
+            f"This needs {' and '.join(missing)}: only ONNX and LiteRT files run without. "
+            f"In the Boxwright checkout, run: pip install {target}"
+        )
+    return name
+
+
+def require_tensorflow(what: str) -> None:
+    if (name := backend_name()) != "tensorflow":
+        remedy = "Set KERAS_BACKEND=tensorflow" if find_spec("tensorflow") else "Install it with `pip install .`"
+        raise InputError(f"{what} needs TensorFlow, and the backend is {name}. {remedy}; snapshots open on any.")
+
+
+def start_backend(*, never_one_image: bool = False) -> None:
+    """Import the backend quietly. `never_one_image` promises that every training batch holds two images or more.
 
     TensorFlow uses oneDNN only on the newest processors. Those with just AVX2 gain from it too, but there its
     convolution of a single image falls back to code that is hundreds of times slower.
     """
     global forced_onednn
-    if "tensorflow" in sys.modules:
+    os.environ["KERAS_BACKEND"] = name = backend_name()
+    if name != "tensorflow" or "tensorflow" in sys.modules:
         return
     if never_one_image and sys.platform == "linux" and platform.machine() == "x86_64":
         forced_onednn = os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1") == "1"
-    os.environ["KERAS_BACKEND"] = "tensorflow"
     with native_messages_hidden():
         import tensorflow as tf
 

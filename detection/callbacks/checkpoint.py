@@ -14,7 +14,7 @@ from detection.card import Card
 from detection.errors import InputError
 from detection.snapshot import SUFFIXES, read_card, save_snapshot
 from detection.snapshot_index import SnapshotIndex
-from detection.storage import explained_write_errors
+from detection.storage import remove_unless_open
 
 
 class ModelCheckpoint(MonitoringCallback):
@@ -108,10 +108,9 @@ class ModelCheckpoint(MonitoringCallback):
         others = [name for name in self._index.files if name != self._index.best and name not in self._inherited]
         excess = len(others) + (self._index.best is not None) - (self.keep or math.inf)
         for name in others[: int(max(0, excess))]:
-            with explained_write_errors(self._folder / name):
-                (self._folder / name).unlink(missing_ok=True)
-            self._index.files.remove(name)
-            self._index.write(self._folder)
+            if remove_unless_open(self._folder / name):
+                self._index.files.remove(name)
+                self._index.write(self._folder)
 
 
 def scored_card(card: Card, epoch: int, logs: dict[str, Any]) -> Card:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from detection.backend.functions import compiled
+from detection.backend.current import compiled
 from detection.data.batches.training import TrainingBatches
 from detection.model.losses import detection_losses
 from detection.parallel import map_ahead
@@ -28,4 +28,4 @@ class ValidationLoss(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if logs is not None and is_evaluated_epoch(self, epoch, self._every):
             batches = map_ahead(self._batches.batch, range(self._batches.steps_per_pass), self._workers)
-            logs["val_loss"] = float(np.mean([self._loss(*batch) for batch in batches]))
+            logs["val_loss"] = float(np.mean([float(self._loss(*batch)) for batch in batches]))

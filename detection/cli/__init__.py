@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,7 +22,7 @@ _COMMANDS = {
     "score": "score a COCO results file from any detector",
     "compare": "tell whether two models or detections files differ by more than noise",
     "export": "write a model as Keras, SavedModel, ONNX or LiteRT, and verify it",
-    "predict": "detect objects in images, folders, globs, videos and cameras",
+    "predict": "detect objects in images, folders, globs, videos, streams and cameras",
     "check": "show what is in a dataset, and what is wrong with it",
     "convert": "write a dataset as COCO, VOC or YOLO",
 }
@@ -104,7 +103,9 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *unused: Any) -> None:
-        print(f"boxwright {version('boxwright')}")
+        from importlib.metadata import packages_distributions, version
+
+        print(f"boxwright {version(packages_distributions().get('boxwright', ['boxwright'])[0])}")
         parser.exit()
 
 

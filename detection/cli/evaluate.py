@@ -22,8 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Reply:
-    runtime = open_runtime(options.model, max_detections=given(options, "max_detections"))
-    scoring = Scoring([runtime], **arguments_of(options, "model", "save_detections"))
+    runtime = open_runtime(
+        options.model, image_size=options.image_size, max_detections=given(options, "max_detections")
+    )
+    scoring = Scoring([runtime], **arguments_of(options, "model", "image_size", "save_detections"))
     saved = options.save_detections and Path(options.save_detections).absolute()
     if saved and saved.as_posix() in {record.source for record in scoring.dataset.every_record()}:
         raise InputError(f"--save-detections {saved} holds the dataset's labels. Choose another name.")

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input-size", nargs="?", const="auto", metavar="WxH", help="take one image of this size (bare: the network's)"
     )
     add("--score-threshold", type=float, metavar="X", help=f"drop lower scores (default: {SCORE_FLOOR}, as mAP needs)")
-    add("--nms-threshold", type=float, default=NMS_THRESHOLD, metavar="IOU", help=f"default: {NMS_THRESHOLD}")
+    add("--nms-threshold", type=float, metavar="IOU", help=f"default: {NMS_THRESHOLD}; a ready detector needs none")
     add("--max-detections", type=int, metavar="N", help="in an image (default: the model's)")
     add("--class-agnostic", action="store_true", help="let boxes of different classes suppress each other")
     add("--quantize", choices=QUANTIZATIONS, help="for onnx and litert; int8 is calibrated on the training images")
@@ -27,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Reply:
-    summary = export(open_runtime(options.model), **arguments_of(options, "model"))
+    summary = export(
+        open_runtime(options.model, image_size=options.image_size), **arguments_of(options, "model", "image_size")
+    )
     lines = [
         f"Wrote {summary['output']} ({summary['bytes'] / 1e6:.1f} MB) and {summary['metadata']}",
         f"In its own runtime it matches the snapshot on {summary['verified_images']} test images.",

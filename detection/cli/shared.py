@@ -32,12 +32,17 @@ def add_option(parser: Any, name: str, help: str | None = None) -> None:
     if "bool" in str(option.type):
         parser.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
         return
+    if name == "also":
+        parser.add_argument(flag(name), nargs=2, action="append", metavar=("FORMAT", "DATA"), help=text)
+        return
     choices = "|".join(map(str, rules.get("choices", ())))
     if len(choices) > 40:
         text, choices = f"{text}: {choices.replace('|', ', ')}", "NAME"
     metavar = rules.get("metavar") or choices or ("N" if "int" in str(option.type) else name.rpartition("_")[2].upper())
     extras: dict[str, Any] = {"nargs": "?", "const": rules["bare"]} if "bare" in rules else {}
-    parser.add_argument(flag(name), metavar=metavar, help=text, **({"nargs": "+"} if name == "classes" else extras))
+    parser.add_argument(
+        flag(name), metavar=metavar, help=text, **({"nargs": "+"} if "tuple" in str(option.type) else extras)
+    )
 
 
 def given(options: argparse.Namespace, name: str, default: Any = None) -> Any:
@@ -58,7 +63,8 @@ def add_dataset(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a snapshot, a run's folder, or an exported model")
+    parser.add_argument("model", metavar="MODEL", help="a snapshot, a run's folder, an export, or coco")
+    parser.add_argument("--image-size", metavar="N", help="for coco: the long side to run at; less is faster")
 
 
 def add_running(parser: argparse.ArgumentParser) -> None:

@@ -39,7 +39,9 @@ def _summary(outcome: Run) -> str:
     lines = ["Stopped early, since it no longer improved."] if outcome.stopped_early else []
     if outcome.mAP is not None:
         partial = ", partial" if outcome.partial else ""
-        lines.append(f"Best mAP {outcome.mAP:.4f} ({outcome.protocol}{partial}), at epoch {outcome.best_epoch}")
+        lines.append(
+            f"Best {outcome.score_name} {outcome.mAP:.4f} ({outcome.protocol}{partial}), at epoch {outcome.best_epoch}"
+        )
     if outcome.best_snapshot:
         lines.append(f"Snapshot: {outcome.best_snapshot}")
     if outcome.folder and (outcome.folder / "report.html").exists():
@@ -50,11 +52,12 @@ def _summary(outcome: Run) -> str:
 
         chosen = read_card(outcome.best_snapshot).config
         folder = shlex.quote(str(outcome.folder))
-        data = shlex.quote(chosen["val_data"] or chosen["data"] or str(sample_dataset(chosen["format"])))
         images = f" --images {shlex.quote(chosen['images'])}" if chosen["images"] else ""
+        lines.append("Next:")
+        if chosen["data"] or not chosen.get("teacher"):
+            data = shlex.quote(chosen["val_data"] or chosen["data"] or str(sample_dataset(chosen["format"])))
+            lines.append(f"  boxwright evaluate {folder} {chosen['format']} {data}{images}")
         lines += [
-            "Next:",
-            f"  boxwright evaluate {folder} {chosen['format']} {data}{images}",
             f"  boxwright predict {folder} YOUR_IMAGES",
             f"  boxwright export {folder} --output detector.keras",
         ]

@@ -1,5 +1,6 @@
 """Every option of a run, declared once. Flags, the YAML file and the Python call all fill this object."""
 
+import json
 from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -11,6 +12,7 @@ from eval.scoring import PROTOCOLS
 
 NECKS = ("fpn", "pan", "bifpn", "simple")
 OWN_BACKBONE = "custom"  # what a run stores for a Keras model that was given in Python
+ROWS_FORMAT = "rows"  # likewise, for what `make_dataset` gives
 DEFAULT_VAL_FRACTION = 0.2
 DEFAULT_MAX_DETECTIONS = 100
 
@@ -57,6 +59,11 @@ class Options:
         _DATA, None, "the classes to use, in order; vehicle=car+bus merges", Scope.RUN
     )
     skip_bad_files: bool = _option(_DATA, False, "go on without the images that have errors")
+    also: tuple[tuple[str, str], ...] | None = _option(_DATA, None, "one more dataset to train on; may be repeated")
+    teacher: str | None = _option(_DATA, None, "also learn from this model's detections", Scope.RUN, metavar="MODEL")
+    unlabelled: tuple[str, ...] | None = _option(
+        _DATA, None, "the teacher's images, folders, globs or videos (default: DATA's without labels)", metavar="SOURCE"
+    )
 
     preset: str | None = _option(
         _MODEL, None, "a model and its recipe; other options override it", Scope.RUN, choices=(*PRESETS,)
@@ -93,7 +100,9 @@ class Options:
 
     epochs: int | None = _option(_RECIPE, None, "passes over the data (default: by its size)", least=1)
     time_limit: float | None = _option(_RECIPE, None, "fit the schedule to this time", above=0, metavar="MINUTES")
-    batch_size: int = _option(_RECIPE, 4, "images in a step, over all devices", Scope.RUN, least=1, most=4096)
+    batch_size: int = _option(
+        _RECIPE, 4, "images in a step, over all devices; more on a GPU", Scope.RUN, least=1, most=4096
+    )
     accumulate: int = _option(_RECIPE, 1, "average the gradients of this many steps", Scope.RUN, least=1, most=4096)
     steps_per_epoch: int | None = _option(_RECIPE, None, "steps in an epoch (default: one pass)", Scope.RUN, least=1)
     initial_epoch: int = _option(_RECIPE, 0, "start this many epochs into the schedule", least=0)
@@ -136,7 +145,9 @@ class Options:
     resume: bool = _option(_FILES, False, "continue the run in that folder, or the newest on this data, or start one")
     snapshots: bool = _option(_FILES, True, "write snapshots, and the state that --resume reads")
     snapshot_format: str = _option(_FILES, "keras", "h5 holds no optimizer", choices=("keras", "h5"))
-    keep: int = _option(_FILES, 3, "the most snapshots kept; the best always is", least=1)
+    keep: int | None = _option(
+        _FILES, None, "keep up to N snapshots, and compact nothing when the run ends (default: the best)", least=1
+    )
     snapshot_every: int | None = _option(_FILES, None, "also write a snapshot every N epochs", least=1)
     checkpoint_steps: int | None = _option(_FILES, None, "also save the state every N steps", least=1)
 
@@ -144,12 +155,12 @@ class Options:
     precision: str = _option(
         _MACHINE,
         "float32",
-        "of the network's arithmetic",
+        "of the network's arithmetic; mixed on a GPU that gains by it",
         Scope.RUN,
         choices=("float32", "mixed_float16", "mixed_bfloat16"),
     )
     xla: bool | None = _option(
-        _MACHINE, None, "compile the training step with XLA (default: on a single GPU)", Scope.START
+        _MACHINE, None, "compile the training step with XLA (default: on a single GPU, and on JAX)", Scope.START
     )
     steps_per_execution: int = _option(_MACHINE, 1, "steps in one call to the device", least=1, most=10_000)
     workers: int | None = _option(
@@ -163,7 +174,16 @@ class Options:
     wandb: str | None = _option(_WATCHING, None, "log to Weights & Biases", metavar="PROJECT", bare="boxwright")
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"classes": self.classes and list(self.classes)}
+        return json.loads(json.dumps(asdict(self)))  # with lists for tuples, as a stored config has them
+
+    @property
+    def has_no_labels(self) -> bool:
+        """Whether a teacher gives all boxes, those for validation too."""
+        return bool(self.teacher) and not self.data and self.format != ROWS_FORMAT
+
+    @property
+    def score_name(self) -> str:
+        return "agreement with the teacher" if self.has_no_labels else "mAP"
 
 
 @dataclass(frozen=True, kw_only=True)

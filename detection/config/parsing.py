@@ -65,8 +65,21 @@ def make_options(options: Mapping[str, Any]) -> Options:
     chosen = gather(options)
     for name in ("data", "images", "val_data", "weights"):
         if chosen.get(name) and not (name == "weights" and chosen[name] in NAMED_WEIGHTS):
-            chosen[name] = str(Path(chosen[name]).expanduser().absolute())
+            chosen[name] = _absolute(chosen[name])
+    if chosen.get("also"):
+        chosen["also"] = tuple((format, _absolute(data)) for format, data in chosen["also"])
+    if chosen.get("unlabelled"):
+        chosen["unlabelled"] = tuple(map(_absolute, chosen["unlabelled"]))
+    if chosen.get("teacher"):
+        is_named = re.fullmatch(r"\w+", chosen["teacher"]) and not Path(chosen["teacher"]).exists()
+        chosen["teacher"] = chosen["teacher"] if is_named else _absolute(chosen["teacher"])
+        if not chosen.get("data"):
+            chosen["format"] = chosen.get("format") or "coco"
     return Options(**{**preset_named(chosen.get("preset")).options, **chosen})
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def options_in(*scopes: Scope) -> list[str]:
@@ -82,6 +95,7 @@ def checked(name: str, value: Any) -> Any:
         converted = msgspec.convert(plain, option.type, strict=False)
     except msgspec.ValidationError as error:
         expected = next((words for kind, words in _EXPECTED.items() if kind in str(option.type)), "text")
+        expected = "a list of pairs of FORMAT and DATA" if name == "also" else expected
         raise InputError(f"{flag(name)} must be {expected}, not {reprlib.repr(value)}.") from error
     if converted is None:
         return option.default
@@ -122,7 +136,12 @@ def exact_size(written: str | int | tuple[int, int], option: str) -> Size:
 def _plain(name: str, value: Any) -> Any:
     """Turn the spellings that come naturally in Python or YAML into the one form that the config stores."""
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        value = os.fspath(value)
+    if name == "unlabelled" and isinstance(value, str | list | tuple):
+        return [_plain("data", each) for each in ([value] if isinstance(value, str) else value)]
+    if name == "also" and isinstance(value, list | tuple):
+        pairs = [value] if value and isinstance(value[0], str) else value
+        return [[_plain("data", each) for each in pair] if isinstance(pair, list | tuple) else pair for pair in pairs]
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, bool):
         bare = OPTIONS[name].metadata.get("bare")

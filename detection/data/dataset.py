@@ -67,6 +67,7 @@ class Dataset:
     category_ids: dict[str, Mapping[str, int | str]] = field(default_factory=dict)
     list_names: tuple[str, ...] = ()  # of the files that list its splits
     written_labels: list[int] | None = None  # for each class as the files have them, its label now, or -1
+    reserved: list[Record] = field(default_factory=list)  # the test images, which training may never see
     held_out: bool = False  # whether "val" was taken from the training images
     skipped: list[str] = field(default_factory=list)  # the files that --skip-bad-files left out
     refusals: dict[str, str] = field(default_factory=dict)  # why a split that training does not use is unusable

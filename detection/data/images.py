@@ -96,6 +96,8 @@ def decode_image(content: bytes, *, at_least: int | None = None, rule: int = PIX
     except Exception as error:  # damaged files make decoders raise nearly anything
         if isinstance(error, MemoryError) or "memory" in str(error).lower():
             raise BadFileError("does not fit in the free memory. Free some, or cut the image into parts.") from error
+        if "imagecodecs" in str(error) and not find_spec("imagecodecs"):
+            raise BadFileError('has a compression that needs an extra: pip install "./runtime[tiff]".') from error
         if isinstance(error, UnidentifiedImageError) and content[4:12] not in _HEIF_BRANDS:
             raise BadFileError(NO_KNOWN_IMAGE) from error
         raise BadFileError(f"is cut short or damaged ({error}). Restore it, or remove it and its labels.") from error

@@ -1,18 +1,19 @@
 """The images that an export is calibrated and checked on: those that the model was trained with."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from detection import console
 from detection.card import Card
-from detection.config.parsing import OPTIONS, make_options
 from detection.data.batches.tiling import views_of
 from detection.data.dataset import Dataset
+from detection.data.formats.table import PYTHON_ROWS
 from detection.data.splits.classes import put_first
-from detection.data.splits.loading import load_for_training
+from detection.data.splits.loading import load_run_dataset
+from detection.data.splits.unlabelled import records_of_files
 from detection.errors import InputError
+from detection.inference.sources import expand, is_video
 
 _CALIBRATION_IMAGES = 64
 _QUICKLY_READ_IMAGES = 20_000
@@ -20,13 +21,15 @@ _QUICKLY_READ_IMAGES = 20_000
 
 def find_dataset(card: Card, data: str | Path | Dataset | None, quantize: str | None) -> Dataset | None:
     """Load the model's dataset, which is now `data` if that is given. Only int8 cannot do without it."""
-    if not (quantize or data) and len(card.trained_on) > _QUICKLY_READ_IMAGES:
+    if "ready" in card.config or (not (quantize or data) and len(card.trained_on) > _QUICKLY_READ_IMAGES):
         return None
     try:
-        options = make_options({name: value for name, value in card.config.items() if name in OPTIONS})
-        options = replace(options, data=str(data), images=None) if data else options
-        with console.muted():
-            dataset = data.copy() if isinstance(data, Dataset) else load_for_training(options, parent=card)
+        if isinstance(data, Dataset):
+            dataset = data.copy()
+        elif card.config.get("teacher") and card.config.get("unlabelled") and not (data or card.config["data"]):
+            dataset = _unlabelled_dataset(card)
+        else:
+            dataset = load_run_dataset(card, data)
     except InputError as error:
         if quantize == "int8" or data:
             raise InputError(
@@ -36,6 +39,17 @@ def find_dataset(card: Card, data: str | Path | Dataset | None, quantize: str | 
         return None
     put_first(dataset, card.class_names)
     return dataset
+
+
+def _unlabelled_dataset(card: Card) -> Dataset:
+    """Return some of the images that a model learnt from a teacher alone."""
+    with console.muted():
+        paths = [str(path) for source in card.config["unlabelled"] for path in expand(source) if not is_video(path)]
+        records = records_of_files(paths[:: len(paths) // (4 * _CALIBRATION_IMAGES) + 1], skip_bad_files=True)
+    if not records:
+        raise InputError("It was taught on video alone.")
+    splits = {"train": records, "val": []}
+    return Dataset(format=PYTHON_ROWS, root=None, class_names=card.class_names, splits=splits, records=records)
 
 
 def calibration_images(dataset: Dataset, card: Card) -> list[np.ndarray]:

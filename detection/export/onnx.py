@@ -9,6 +9,7 @@ import onnx
 import tf2onnx
 from onnx import numpy_helper
 
+from detection.export.onnx_tiling import within_tiling
 from detection.export.quantization import Node, between_convolutions
 from detection.export.saved_model import serving_module
 from detection.inference.runtimes import CARD_KEY
@@ -19,7 +20,9 @@ _QUANTIZED_OPS = ("Conv", "Add", "Relu", "Clip", "MaxPool", "Pad", "Resize")
 
 
 def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]) -> None:
-    function, card = serving_module(source).serve, source.card
+    card = source.card
+    is_tiled = card.export and card.export.merged_detections
+    function = serving_module(source, card.tile if is_tiled else None).serve
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
     _modernize_resizes(model.graph)
@@ -29,6 +32,7 @@ def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]
         _halve_kernels(model.graph)
     elif quantize == "int8":
         model = _quantized(model, path, calibration)
+    model = within_tiling(model, card) if is_tiled else model
     model.metadata_props.add(key=CARD_KEY, value=card.to_json())
     onnx.save(model, path)
 

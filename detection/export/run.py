@@ -11,8 +11,8 @@ import numpy as np
 
 from backbones.catalog import CATALOG
 from detection import console
-from detection.backend.startup import native_messages_hidden
-from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size, letterbox
+from detection.backend.startup import backend_name, native_messages_hidden, require_tensorflow
+from detection.boxes import SCORE_FLOOR, Size, letterbox
 from detection.card import Card, ExportFacts, ImageKey
 from detection.config.parsing import checked, exact_size, fraction
 from detection.data.dataset import Dataset
@@ -21,12 +21,13 @@ from detection.export.images import calibration_images, find_dataset
 from detection.export.table import EXPORTERS, Exporter
 from detection.inference.evaluation import rules_for, run_model
 from detection.inference.runtimes import Runtime, open_runtime
-from detection.snapshot import SUFFIXES, load_network
 from detection.storage import atomic, refuse_foreign, write_json
 from eval.scoring import score
 
 _PROBE_PICTURES = 3
 _TIMED_CALLS = 15
+_MERGED_DETECTIONS = 3000
+_NOTABLE_LOSS = 0.01  # of mAP
 
 
 def export(
@@ -37,7 +38,7 @@ def export(
     nms: bool = True,
     input_size: int | tuple[int, int] | str | None = None,
     score_threshold: float | None = None,
-    nms_threshold: float = NMS_THRESHOLD,
+    nms_threshold: float | None = None,
     max_detections: int | None = None,
     class_agnostic: bool = False,
     quantize: str | None = None,
@@ -49,12 +50,15 @@ def export(
         format=format,
         nms=nms,
         score_threshold=fraction(SCORE_FLOOR if score_threshold is None else score_threshold, "--score-threshold"),
-        nms_threshold=fraction(nms_threshold, "--nms-threshold"),
+        nms_threshold=fraction(
+            source.card.nms_threshold if nms_threshold is None else nms_threshold, "--nms-threshold"
+        ),
         class_agnostic=class_agnostic,
         input_size=_fixed_size(input_size, source.card),
         quantize=_quantization(quantize, format),
     )
     _refuse_what_the_backbone_cannot_do(source.card, facts)
+    facts = _with_tiling(facts, source.card, max_detections)
     card = _slimmed(source.card, facts, max_detections)
     dataset = find_dataset(source.card, data, quantize)
 
@@ -68,16 +72,31 @@ def export(
             summary["comparison"] = {"float32": _measure(beside, dataset), quantize: _measure(runtime, dataset)}
     summary["metadata"] = f"{path}.json"
     write_json(Path(summary["metadata"]), {k: v for k, v in msgspec.to_builtins(card).items() if v not in ((), {})})
-    if card.tile:
-        console.warn(
-            f"This model was trained on {card.tile} tiles, and the graph does not tile. `predict` does; any other "
-            "caller must cut large images into tiles of that size and merge the results."
-        )
+    _warn_of_limits(card, summary)
     return summary
 
 
+def _warn_of_limits(card: Card, summary: dict[str, Any]) -> None:
+    if card.tile and card.export and not card.export.merged_detections:
+        console.warn(
+            f"This model was trained on {card.tile} tiles, and this file does not tile. `predict` does; any other "
+            "caller must cut large images into tiles of that size and merge the results, as docs/export.md shows. An "
+            "ONNX or SavedModel export without --input-size and --no-nms does that itself."
+        )
+    scores = [row["mAP"] for row in summary.get("comparison", {}).values() if row["mAP"] is not None]
+    if scores and scores[0] - scores[1] > _NOTABLE_LOSS:
+        console.warn(f"--quantize loses {scores[0] - scores[1]:.3f} of mAP: {scores[1]:.3f}, not {scores[0]:.3f}.")
+
+
+def _with_tiling(facts: ExportFacts, card: Card, max_detections: int | None) -> ExportFacts:
+    if not (card.tile and EXPORTERS[facts.format].tiles and facts.nms) or facts.input_size:
+        return facts
+    limit = checked("max_detections", max_detections) or max(_MERGED_DETECTIONS, card.max_detections)
+    return replace(facts, merged_detections=limit)
+
+
 def _choose_output(format: str | None, output: str | Path | None, source: Runtime) -> tuple[str, Path]:
-    if source.path.suffix not in SUFFIXES:
+    if source.load_network is None:
         raise InputError(f"{source.path} is an export already. Export from the snapshot or the run's folder.")
     path = Path(output).expanduser() if output else None
     by_suffix = {suffix: name for name, row in EXPORTERS.items() for suffix in row.suffixes}
@@ -89,6 +108,9 @@ def _choose_output(format: str | None, output: str | Path | None, source: Runtim
     if by_suffix.get(path.suffix) != (format if exporter.suffixes else None):
         wanted = f"end in {exporter.suffixes[0]}" if exporter.suffixes else "name a folder"
         raise InputError(f"--output {path} must {wanted} for --format {format}.")
+    backend_name()
+    if format != "keras":
+        require_tensorflow(f"--format {format}")
     require_extra(format, *exporter.packages)
     if path.exists() and not _may_replace(path, exporter):
         raise InputError(f"--output {path} exists, and is no earlier export. Choose another name, or remove it.")
@@ -117,7 +139,8 @@ def _quantization(quantize: str | None, format: str) -> str | None:
 
 
 def _refuse_what_the_backbone_cannot_do(card: Card, facts: ExportFacts) -> None:
-    if (name := card.config.get("backbone")) not in CATALOG or not CATALOG[name].has_attention:
+    name = card.config.get("backbone") or card.config.get("ready")
+    if not (CATALOG[name].has_attention if name in CATALOG else "ready" in card.config):
         return
     if facts.quantize == "int8":
         raise InputError(f"--quantize int8 is for convolutional backbones, and {name} is a transformer. Use fp16.")
@@ -133,7 +156,7 @@ def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card
         max_detections=card.max_detections if max_detections is None else checked("max_detections", max_detections),
         config={
             name: card.config[name]
-            for name in ("classes", "iou_threshold", "train_split", "val_split")
+            for name in ("classes", "iou_threshold", "train_split", "val_split", "ready")
             if card.config.get(name)
         },
         held_out=tuple(ImageKey("", key.digest) for key in card.held_out),
@@ -144,7 +167,8 @@ def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card
 def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset | None) -> tuple[Runtime, int]:
     """Return the export in its runtime, and the number of images that it was verified on."""
     # Loaded twice, so that the reference shares nothing with what folding and the converter get.
-    network, reference = (load_network(source.path, source.custom_objects)[0] for _ in range(2))
+    assert source.load_network is not None
+    network, reference = source.load_network(), source.load_network()
     from detection.export.folding import fold_batch_norms, in_float32
     from detection.export.verification import verify
     from detection.model.prediction_model import PredictionModel

@@ -8,6 +8,7 @@ class Exporter(NamedTuple):
     suffixes: tuple[str, ...]  # the usual one first; none for a folder
     packages: tuple[str, ...] = ()  # from the extra that has the format's name
     quantizations: tuple[str, ...] = ()
+    tiles: bool = False  # whether its graph can cut and merge tiles
     files: frozenset[str] = frozenset()  # all that an earlier export's folder may hold
 
 
@@ -15,8 +16,11 @@ QUANTIZATIONS = ("fp16", "int8")
 EXPORTERS = {
     "keras": Exporter("keras_file", (".keras",)),
     "savedmodel": Exporter(
-        "saved_model", (), files=frozenset(["saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"])
+        "saved_model",
+        (),
+        tiles=True,
+        files=frozenset(["saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"]),
     ),
-    "onnx": Exporter("onnx", (".onnx",), ("onnx", "tf2onnx", "onnxruntime"), QUANTIZATIONS),
+    "onnx": Exporter("onnx", (".onnx",), ("onnx", "tf2onnx", "onnxruntime"), QUANTIZATIONS, tiles=True),
     "litert": Exporter("litert", (".tflite", ".litert"), ("ai_edge_litert",), QUANTIZATIONS),
 }

@@ -7,16 +7,17 @@ from typing import Any
 import cv2
 import numpy as np
 
-from detection.boxes import PAD_VALUE, Size, letterbox
+from detection.boxes import PAD_VALUE, Size, letterbox, size_of
 from detection.card import Card, ExportFacts
+from detection.data.batches.tiling import batches_of, views_of
 from detection.data.formats.sample import draw_scene
 from detection.errors import RunError
-from detection.inference.nms import suppress
 from detection.inference.runtimes import Runtime
 from detection.model.prediction_model import PredictionModel
+from detection.nms import suppress
 from eval.geometry import iou
-from eval.runner import unpack
-from eval.types import Detections
+from eval.runner import collect, unpack
+from eval.types import Detections, Truth
 
 # A score may be off by the first, a box by the second, in the network's pixels.
 _TOLERANCES = {None: (0.01, 0.5), "fp16": (0.02, 1.5), "int8": (0.25, 12.0)}
@@ -33,9 +34,19 @@ def verify(runtime: Runtime, network: Any, pictures: Sequence[np.ndarray]) -> tu
     for batch in _probes(card, facts, pictures):
         raw, outputs = reference.predict_on_batch(batch), runtime(batch)
         _check_form(outputs, len(batch), card)
-        zoom = max(batch.shape[2] / card.image_size.width, batch.shape[1] / card.image_size.height)
+        zoom = float(np.divide(size := size_of(batch[0]), card.canvas_for(size)).max())
         for row, (got, wanted) in enumerate(zip(unpack(outputs), unpack(suppress(raw, card, facts)), strict=True)):
             comparisons.append(_compare(got, wanted, raw["boxes"][row], raw["scores"][row], zoom, card, facts))
+    count = _require_agreement(comparisons, facts)
+    if card.tile and facts.merged_detections:
+        merges = [_compare_merged(runtime, image, card.tile) for image in _large_probes(card.tile, pictures)]
+        _require_agreement(merges, replace(facts, quantize=None))
+        comparisons += merges
+    return len(comparisons), count
+
+
+def _require_agreement(comparisons: Sequence[tuple[np.ndarray, np.ndarray]], facts: ExportFacts) -> int:
+    """Return the number of verdicts."""
     verdicts, scores = (np.concatenate(column) for column in zip(*comparisons, strict=True))
     # The few confident detections weigh as much as the many near the floor.
     agreement = np.average(verdicts, weights=np.maximum(1, np.ceil(20 * scores))) if len(scores) else 1
@@ -46,7 +57,26 @@ def verify(runtime: Runtime, network: Any, pictures: Sequence[np.ndarray]) -> tu
         raise RunError(
             f"The export differs from the snapshot in {1 - agreement:.0%} of answers and was not kept. {remedy}"
         )
-    return len(comparisons), len(verdicts)
+    return len(verdicts)
+
+
+def _large_probes(tile: Size, pictures: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """Yield an image of twelve tiles, with objects at their own scale, and a strip that is lower than a tile."""
+    picture = pictures[0] if pictures else draw_scene(tile, np.random.default_rng(1))[0]
+    width, height = round(2.9 * tile.width), round(2.2 * tile.height)
+    large = np.pad(picture[:height, :width], [(0, height), (0, width), (0, 0)], "symmetric")[:height, :width]
+    yield from (large, large[: tile.height // 2])
+
+
+def _compare_merged(runtime: Runtime, image: np.ndarray, tile: Size) -> tuple[np.ndarray, np.ndarray]:
+    """Compare the graph's tiling with that of `predict`, on the file's own tiles, which have been verified."""
+    views = views_of(image, tile, tile, image_id=0, truth=Truth.of([], []))
+    got, merged = unpack(outputs := runtime(image[None]))[0], collect(runtime, batches_of(views, 1))[0].detections
+    wanted, (score_slack, box_slack) = merged[: outputs["labels"].shape[1]], _TOLERANCES[None]
+    same = (got.labels[:, None] == wanted.labels) & (np.abs(got.scores[:, None] - wanted.scores) <= score_slack)
+    for corner in range(4):
+        same &= np.abs(got.boxes[:, None, corner] - wanted.boxes[:, corner]) <= box_slack
+    return np.concatenate([same.any(axis=1), same.any(axis=0)]), np.concatenate([got.scores, wanted.scores])
 
 
 def _probes(card: Card, facts: ExportFacts, pictures: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
@@ -55,12 +85,12 @@ def _probes(card: Card, facts: ExportFacts, pictures: Sequence[np.ndarray]) -> I
     pictures = [*pictures, draw_scene(Size(400, 300), np.random.default_rng(0))[0]]
     blank = np.full_like(pictures[0], PAD_VALUE)
     yield np.stack([letterbox(picture, canvas)[0] for picture in [*pictures, blank]])
-    for size in [] if facts.input_size else [(1301, 277), (163, 521)]:
+    for size in [] if facts.input_size or facts.merged_detections else [(1301, 277), (163, 521)]:
         yield cv2.resize(pictures[0], size)[None]
 
 
 def _check_form(outputs: dict[str, np.ndarray], batch: int, card: Card) -> None:
-    shape = (batch, card.max_detections)
+    shape = (batch, (card.export and card.export.merged_detections) or card.max_detections)
     wanted = {"boxes": ((*shape, 4), "float32"), "scores": (shape, "float32"), "labels": (shape, "int32")}
     wanted["num_detections"] = ((batch,), "int32")
     got = {name: (value.shape, value.dtype.name) for name, value in outputs.items()}
@@ -97,7 +127,7 @@ def _compare(
 
     lowest = got.scores.min() if len(got) == card.max_detections else facts.score_threshold
     # For the same reason, NMS may decide otherwise on what reaches into the letterbox's padding.
-    is_padded = edge < (np.array(card.image_size) - 1) * zoom
+    is_padded = (edge < (np.array(card.image_size) - 1) * zoom) & card.padded
     in_padding = (is_padded & (wanted.boxes[:, 2:] >= edge - box_slack * zoom)).any(axis=1)
     wanted = wanted[(wanted.scores > lowest + score_slack) & ~in_padding]
     same = (facts.class_agnostic | (wanted.labels[:, None] == got.labels)) & (

@@ -59,7 +59,8 @@ class CapWatch:
 
     def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
         outputs = self._runtime(images)
-        if not self._warned and ((outputs["labels"][:, -1] >= 0) & (outputs["scores"][:, -1] >= self._threshold)).any():
+        labels, scores = (outputs[name][:, self._runtime.card.max_detections - 1] for name in ("labels", "scores"))
+        if not self._warned and ((labels >= 0) & (scores >= self._threshold)).any():
             self._warned = True
             console.warn(
                 f"An image or tile reached the cap of {self._runtime.card.max_detections} detections, so objects may "
@@ -75,8 +76,10 @@ def run_model(
     *,
     tile: Size | None,
     batch_size: int = DEFAULT_BATCH_SIZE,
+    title: str = "Evaluating",
 ) -> Results:
-    canvas = runtime.fixed_size or runtime.card.image_size
+    canvas = runtime.canvas
+    batch_size = batch_size if canvas else 1
     batches = EvaluationBatches(records, class_names, canvas, batch_size, tile, pixel_rule=runtime.card.pixel_rule)
     total = math.ceil(len(repeated_indices(records, tile)) / batch_size)
-    return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), "Evaluating", total))
+    return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), title, total))

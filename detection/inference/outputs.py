@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from detection.boxes import size_of
 from detection.data.formats.table import WRITERS
@@ -38,16 +39,27 @@ def _results_path(folder: Path) -> Path:
 class Outputs(ExitStack):
     """Written as the predictions come. The JSON and the labels are finished also after an error or an interrupt."""
 
-    def __init__(self, folder: Path, class_names: Sequence[str], *, pictures: bool, save_as: str | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        class_names: Sequence[str],
+        *,
+        pictures: bool,
+        save_as: str | None,
+        model_name: str,
+        video_format: str | None,
+    ) -> None:
+        """Without a `video_format`, the frames of a video become single pictures."""
         super().__init__()
         self.folder, self._class_names, self._pictures, self._save_as = folder, class_names, pictures, save_as
+        self._model_name, self._video_format = model_name, video_format
         self.counts, self.images = Counter(dict.fromkeys(class_names, 0)), 0
-        self.unreadable: list[str] = []
+        self.closing: dict[str, Any] = {"unreadable": []}  # the JSON's keys after `counts`
         self.results = _results_path(folder)
+        self.labelled: list[Labelled] = []
         self._stems = UniqueStems(["classes", *foreign_stems(folder)])
         self._video: VideoWriter | None = None
-        self._video_stem = ""
-        self._labelled: list[Labelled] = []
+        self._last, self._stem = Frame(None), ""
         # In a stack of its own, which no error from elsewhere reaches: that would discard the draft.
         self._results_file = ExitStack()
         self._json = self._results_file.enter_context(self._results_file.enter_context(atomic(self.results)).open("w"))
@@ -55,19 +67,24 @@ class Outputs(ExitStack):
         for finish in (self._end_video, self._write_labels, self._end_results):
             self.callback(finish)
 
-    def add(self, frame: Frame, prediction: Prediction) -> None:
+    def record(self, prediction: Prediction) -> None:
+        """Add an image to the JSON and the counts."""
         with explained_write_errors(self.results):
             self._json.write(("," if self.images else "") + "\n" + json.dumps(prediction.to_dict()))
         self.images += 1
         self.counts.update(prediction.names)
-        if not frame.index:
+
+    def save(self, frame: Frame, prediction: Prediction) -> None:
+        """Write an image's picture and labels, where those were asked for."""
+        if not frame.index or frame.file != self._last.file:
             self._end_video()
-            self._video_stem = self._stems.take(Path(frame.file or "image").stem)
-        stem = self._video_stem if frame.index is None else f"{self._video_stem}_{frame.index:06d}"
-        if self._pictures and frame.index is None:
-            _write(self.folder / f"{stem}.jpg", as_jpeg(prediction.draw(), comment=JPEG_MARK))
+            self._stem = self._stems.take(Path(frame.file or "image").stem)
+        self._last, stem = frame, self._stem if frame.index is None else f"{self._stem}_{frame.index:06d}"
+        if self._pictures and (frame.index is None or not self._video_format):
+            name = stem if frame.index is None else self._stems.take(stem)
+            _write(self.folder / f"{name}.jpg", as_jpeg(prediction.draw(), comment=JPEG_MARK))
         elif self._pictures:
-            path = self.folder / f"{self._video_stem}.mp4"
+            path = self.folder / f"{self._stem}.{self._video_format}"
             self._video = self._video or VideoWriter(path, frame.rate, size_of(frame.pixels()))
             self._video.write(prediction.draw())
         if self._save_as:
@@ -81,7 +98,8 @@ class Outputs(ExitStack):
             self.folder / _LABEL_FOLDER / name,
             Path(frame.file or "").read_bytes() if is_file else as_jpeg(frame.pixels(), 95),
         )
-        self._labelled.append(Labelled(name, size_of(frame.pixels()), Truth.of(prediction.boxes, prediction.labels)))
+        truth = Truth.of(prediction.boxes, prediction.labels)
+        self.labelled.append(Labelled(name, size_of(frame.pixels()), truth, self._model_name))
 
     def _end_video(self) -> None:
         video, self._video = self._video, None
@@ -90,14 +108,12 @@ class Outputs(ExitStack):
 
     def _end_results(self) -> None:
         with self._results_file:
-            self._json.write(
-                f'\n], "counts": {json.dumps(self.counts)}, "unreadable": {json.dumps(self.unreadable)}}}\n'
-            )
+            self._json.write(f"\n], {json.dumps({'counts': self.counts} | self.closing)[1:]}\n")
 
     def _write_labels(self) -> None:
-        if self._save_as and self._labelled:
+        if self._save_as and self.labelled:
             with explained_write_errors(folder := self.folder / _LABEL_FOLDER):
-                WRITERS[self._save_as].labels(self._labelled, self._class_names, folder)
+                WRITERS[self._save_as].labels(self.labelled, self._class_names, folder)
 
 
 def _write(path: Path, content: bytes) -> None:

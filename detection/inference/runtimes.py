@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from detection.backend.startup import native_messages_hidden, start_tensorflow
+from detection.backend.startup import native_messages_hidden, require_tensorflow, start_backend
 from detection.boxes import Size
 from detection.card import Card
+from detection.config.parsing import exact_size
 from detection.errors import InputError, explained_failure, require_extra
-from detection.inference.nms import suppress
+from detection.inference.ready import READY, WEIGHTS_SUFFIX, detector_in
+from detection.nms import suppress
 from detection.parallel import core_count
 from detection.snapshot import SUFFIXES, CustomObjects, find_snapshot, load_network, read_card
 
@@ -27,20 +29,30 @@ Function = Callable[[np.ndarray], dict[str, Any]]
 
 @dataclass
 class Runtime:
-    """TensorFlow starts only at the first call, so that bad input is refused before the wait."""
+    """The framework starts only at the first call, so that bad input is refused before the wait."""
 
     path: Path
     card: Card
     start: Callable[[], Function] = field(repr=False)
     custom_objects: CustomObjects = None
+    load_network: Callable[[], Any] | None = field(default=None, repr=False)  # where it is a Keras model
 
     @cached_property
     def _function(self) -> Function:
         return self.start()
 
+    def prepare(self) -> None:
+        """Load the model now, so that a failure comes before any output is made."""
+        _ = self._function
+
     @property
     def fixed_size(self) -> Size | None:
         return self.card.export.input_size if self.card.export else None
+
+    @property
+    def canvas(self) -> Size | None:
+        """The size that the host letterboxes images to; None for a model that takes each in its own shape."""
+        return self.fixed_size or (self.card.image_size if self.card.padded else None)
 
     def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
         # A graph with a fixed size takes one image at a time.
@@ -56,17 +68,28 @@ class Runtime:
 
 
 def open_runtime(
-    model: str | Path, *, max_detections: int | None = None, custom_objects: CustomObjects = None
+    model: str | Path,
+    *,
+    max_detections: int | None = None,
+    image_size: int | tuple[int, int] | str | None = None,
+    custom_objects: CustomObjects = None,
 ) -> Runtime:
-    """Open a snapshot, a run's folder or an export. `max_detections` replaces the model's, where its file allows."""
+    """Open a snapshot, a run's folder, an export or a ready detector. The options replace the model's own."""
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"A model is the path of a snapshot, a run's folder or an export, not {model!r}.")
     path = Path(model).expanduser()
-    path = path if is_saved_model(path) else find_snapshot(path)
+    is_weights = path.suffix == WEIGHTS_SUFFIX and path.is_file()
+    if ready := detector_in(path) if is_weights else None if path.exists() else READY.get(str(model)):
+        size = ready.card.image_size if image_size is None else exact_size(image_size, "--image-size")
+        card = replace(ready.card, image_size=size, max_detections=max_detections or ready.card.max_detections)
+        return _keras_runtime(path, card, lambda: ready.load_network(path if is_weights else None))
+    if image_size is not None:
+        raise InputError(f"--image-size is for a ready detector. {model} runs at the size that it was trained at.")
+    path = path if is_saved_model(path) else _find_model(path)
     if path.suffix in SUFFIXES:
         card = read_card(path)
         card = replace(card, max_detections=max_detections or card.max_detections)
-        return Runtime(path, card, lambda: _start_keras(path, card, custom_objects), custom_objects)
+        return _keras_runtime(path, card, lambda: load_network(path, custom_objects)[0], custom_objects)
     if not (opener := _open_saved_model if path.is_dir() else OPENERS.get(path.suffix.lower())):
         raise InputError(
             f"{path} is no model. Give a run's folder, a SavedModel, or one of: {', '.join([*SUFFIXES, *OPENERS])}."
@@ -87,17 +110,31 @@ def _explained(path: Path) -> AbstractContextManager[None]:
     return explained_failure(f"{path} is damaged, or was not exported by Boxwright (REASON). Export it again.")
 
 
-def _start_keras(path: Path, card: Card, custom_objects: CustomObjects) -> Function:
-    network, _ = load_network(path, custom_objects)
-    from detection.model.prediction_model import PredictionModel
+def _find_model(path: Path) -> Path:
+    try:
+        return find_snapshot(path)
+    except InputError as error:
+        if str(path) in READY:  # such as the folder of the dataset
+            raise InputError(f"{error} It hides the ready detector {path}: run from another folder.") from error
+        raise
 
-    return PredictionModel(network, card).predict_on_batch
+
+def _keras_runtime(path: Path, card: Card, load: Callable[[], Any], custom_objects: CustomObjects = None) -> Runtime:
+    def start() -> Function:
+        network = load()
+        from detection.model.prediction_model import PredictionModel
+
+        return PredictionModel(network, card).predict_on_batch
+
+    return Runtime(path, card, start, custom_objects, load)
 
 
 def _open_saved_model(path: Path) -> Runtime:
+    require_tensorflow("A SavedModel")
+
     def start() -> Function:
-        start_tensorflow()
-        from detection.backend.functions import load_saved_model
+        start_backend()
+        from detection.backend.tf.functions import load_saved_model
 
         with _explained(path):
             return load_saved_model(path)

@@ -1,4 +1,4 @@
-"""Images, folders, globs, video files and cameras as one stream of frames."""
+"""Images, folders, globs, video files, cameras and streams as one stream of frames."""
 
 import glob
 import itertools
@@ -14,7 +14,7 @@ from detection import console
 from detection.data.formats.files import is_image, list_files, suffix_of
 from detection.data.images import read_image
 from detection.errors import InputError
-from detection.inference.video import USUAL_FRAME_RATE, read_video
+from detection.inference.video import USUAL_FRAME_RATE, is_live, is_stream, name_of, read_video
 from detection.parallel import map_ahead
 
 VIDEO_SUFFIXES = frozenset([".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"])
@@ -33,13 +33,15 @@ class Frame:
 
 
 def is_video(source: str | int) -> bool:
-    return isinstance(source, int) or suffix_of(source) in VIDEO_SUFFIXES
+    return is_live(source) or suffix_of(str(source)) in VIDEO_SUFFIXES
 
 
 def expand(source: str | Path | int, leave_out: Path | None = None) -> list[str | int]:
-    """Return files, and cameras by their numbers. `leave_out` is the output folder, which may lie among the inputs."""
+    """Return files, addresses and cameras' numbers. `leave_out` is the output folder, which may lie among them."""
     if isinstance(source, int) or (isinstance(source, str) and source.isdecimal() and not Path(source).exists()):
         return [int(source)]
+    if is_stream(source):
+        return [str(source)]
     path = Path(source).expanduser()
     if path.is_file():
         return [str(path)]
@@ -56,12 +58,12 @@ def expand(source: str | Path | int, leave_out: Path | None = None) -> list[str 
 
 
 def read_frames(
-    sources: Iterable[str | int], on_failure: Callable[[InputError], None], pixel_rule: int
+    sources: Iterable[str | int], on_failure: Callable[[InputError], None], pixel_rule: int, stride: int = 1
 ) -> Iterator[Frame]:
     for video, group in itertools.groupby(sources, is_video):
         alike = list(group)
         parts = (
-            itertools.chain.from_iterable(map(_video_frames, alike))
+            itertools.chain.from_iterable(map(partial(_video_frames, stride), alike))
             if video
             else map_ahead(partial(_image_frame, pixel_rule), alike)
         )
@@ -79,10 +81,10 @@ def _image_frame(pixel_rule: int, path: str | int) -> Frame | InputError:
         return error
 
 
-def _video_frames(source: str | int) -> Iterator[Frame | InputError]:
-    name = f"camera{source}" if isinstance(source, int) else source
+def _video_frames(stride: int, source: str | int) -> Iterator[Frame | InputError]:
+    name, live = name_of(source), is_live(source)
     try:
-        for index, (image, rate) in enumerate(read_video(source, name)):
-            yield Frame(image, name, index, rate, live=isinstance(source, int))
+        for index, image, rate in read_video(source, name, stride):
+            yield Frame(image, name, index, rate, live)
     except InputError as error:
         yield error

@@ -1,47 +1,93 @@
-"""Reads and writes video, and tells a damaged file from a sound one without trusting its header's frame count."""
+"""Reads video from files, cameras and network streams, and writes files that browsers play."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
 
 from detection import console
+from detection.backend.startup import native_messages_hidden
 from detection.boxes import Size
+from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
 from detection.errors import InputError
+from detection.inference.containers import is_cut_short
 
 USUAL_FRAME_RATE = 25.0
+# Of the codecs that browsers play, OpenCV's wheel encodes VP9 and VP8. The second is far quicker, but not for MP4.
+CODECS = {"mp4": "vp09", "webm": "VP80"}
 _LONGEST_GAP = 5000  # frames that are tried after one fails; at the true end, a try costs microseconds
+_STREAM_TIMEOUT_MS = 15_000
+
+
+def is_stream(source: object) -> bool:
+    return isinstance(source, str) and re.match(r"(rtsps?|https?)://", source, re.IGNORECASE) is not None
+
+
+def is_live(source: str | int) -> bool:
+    return isinstance(source, int) or is_stream(source)
+
+
+def name_of(source: str | int) -> str:
+    """Return what messages and results call a source. An address loses its password and its query."""
+    if isinstance(source, int):
+        return f"camera{source}"
+    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", source) if is_stream(source) else source
 
 
 def _open(source: str | int, *options: int) -> cv2.VideoCapture:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    if is_stream(source):
+        options += (
+            cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
+            _STREAM_TIMEOUT_MS,
+            cv2.CAP_PROP_READ_TIMEOUT_MSEC,
+            _STREAM_TIMEOUT_MS,
+        )
     return cv2.VideoCapture(source, cv2.CAP_FFMPEG, options) if options else cv2.VideoCapture(source)
 
 
-def read_video(source: str | int, name: str) -> Iterator[tuple[np.ndarray, float]]:
-    """Yield each RGB frame with the frame rate. Damage raises `InputError`, after all frames that can be read."""
-    capture, is_live = _open(source), isinstance(source, int)
+def read_video(source: str | int, name: str, stride: int = 1) -> Iterator[tuple[int, np.ndarray, float]]:
+    """Yield the number, RGB pixels and rate of every `stride`-th frame. Damage raises after all that can be read."""
+    capture = _open(source)
     rate, stated = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    rate, patience = (rate if 0 < rate < 1000 else USUAL_FRAME_RATE) / stride, 0 if is_live(source) else _LONGEST_GAP
     count = failures = lost = 0
     try:
-        while failures <= (0 if is_live else _LONGEST_GAP):
-            if (image := capture.read()[1]) is None:
+        while failures <= patience:
+            is_read, image = (capture.grab(), None) if count % stride else capture.read()
+            if not is_read:
                 failures += 1
                 continue
+            if image is not None:
+                yield count, cv2.cvtColor(image, cv2.COLOR_BGR2RGB), rate
             count, lost, failures = count + 1, lost + failures, 0
-            yield cv2.cvtColor(image, cv2.COLOR_BGR2RGB), rate if 0 < rate < 1000 else USUAL_FRAME_RATE
     finally:
         capture.release()
+    if is_stream(source):
+        _refuse_dropped_stream(name, count, stated)
+    elif isinstance(source, str):
+        _refuse_damaged_file(name, count, stated, lost)
+    elif count == 0:
+        raise InputError(f"{name} gives no frames. Check that it is connected and not in use.")
+
+
+def _refuse_dropped_stream(name: str, count: int, stated: float) -> None:
+    """Only a file that is served has an end. A container that states just a duration may be a frame off."""
     if count == 0:
-        remedy = "Check that it is connected and not in use." if is_live else "Restore it, or convert it to MP4."
-        raise InputError(f"{name} gives no frames. {remedy}")
-    if is_live:
-        return
-    if lost or _is_cut_short(Path(name)):
+        raise InputError(f"{name} gives no frames. Check the address, any password, and that the server runs.")
+    if not (0 < stated <= count + 1 or suffix_of(urlsplit(name).path) in IMAGE_SUFFIXES):
+        raise InputError(f"The stream {name} dropped after {count:,} frames, whose results are kept. Check its server.")
+
+
+def _refuse_damaged_file(name: str, count: int, stated: float, lost: int) -> None:
+    if count == 0:
+        raise InputError(f"{name} gives no frames. Restore it, or convert it to MP4.")
+    if lost or is_cut_short(Path(name)):
         fault = f"has {lost:,} frames that cannot be decoded" if lost else "is cut short"
         raise InputError(f"{name} {fault}. The other {count:,} frames were read. Restore it.")
     if count < 0.9 * stated - 2:
@@ -51,47 +97,14 @@ def read_video(source: str | int, name: str) -> Iterator[tuple[np.ndarray, float
         )
 
 
-def _is_cut_short(path: Path) -> bool:
-    """Tell whether an MP4, AVI or Matroska container states a part that reaches beyond the end of the file."""
-    with path.open("rb") as file:
-        start, length, place = file.read(8), file.seek(0, os.SEEK_END), 0
-        parsers = {b"RIFF": _riff_chunk, b"\x1aE\xdf\xa3": _matroska_element}
-        parse = _mp4_box if start[4:] in (b"ftyp", b"moov", b"mdat", b"wide") else parsers.get(start[:4])
-        while parse and place + 12 <= length:
-            file.seek(place)
-            if not (size := parse(file)):  # unknown, as in a recording; or what a phone appends after the video
-                break
-            place += size
-        return place > length
-
-
-def _mp4_box(file: BinaryIO) -> int:
-    size, kind = int.from_bytes(file.read(4)), file.read(4)
-    is_known = kind in (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"skip", b"wide", b"uuid", b"sidx", b"meta")
-    return (int.from_bytes(file.read(8)) if size == 1 else size) if is_known else 0
-
-
-def _riff_chunk(file: BinaryIO) -> int:
-    is_known, size = file.read(4) == b"RIFF", int.from_bytes(file.read(4), "little")
-    return 8 + size if is_known and size != 2**32 - 1 else 0
-
-
-def _matroska_element(file: BinaryIO) -> int:
-    is_known, first = file.read(4) in (b"\x1aE\xdf\xa3", b"\x18S\x80g"), file.read(1)
-    width = 9 - first[0].bit_length()  # the leading zeros count the bytes, and all ones mean "unknown"
-    size = int.from_bytes(first + file.read(width - 1)) & (2 ** (7 * width) - 1)
-    return 4 + width + size if is_known and size != 2 ** (7 * width) - 1 else 0
-
-
 class VideoWriter:
     """OpenCV's writer reports no failure, so the file is read again when it is closed."""
 
     def __init__(self, path: Path, rate: float, size: Size) -> None:
         self._path, self._count = path, 0
-        # MPEG-4 holds a rate as a fraction of at most 65,535.
-        self._writer = cv2.VideoWriter(
-            str(path), cv2.VideoWriter.fourcc(*"mp4v"), round(rate, 2 if rate < 600 else 0), size
-        )
+        codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix[1:]])
+        with native_messages_hidden():  # it remarks that WebM has no codec tags
+            self._writer = cv2.VideoWriter(str(path), codec, max(0.01, round(rate, 2 if rate < 600 else 0)), size)
         if not self._writer.isOpened():
             raise InputError(f"Cannot write the video {path}. Use --no-pictures, or another --output.")
 

@@ -79,10 +79,10 @@ def assign(predicted_boxes: Any, scores: Any, boxes: Any, labels: Any, levels: S
 def _candidates(boxes: Any, levels: Sequence[Level]) -> tuple[Any, Any]:
     """For each box the points [batch, M, K] near its centre on all levels, and which of them may learn it."""
     cell = np.stack(np.meshgrid(np.arange(_WINDOW), np.arange(_WINDOW)), axis=-1).reshape(-1, 2)
-    offsets = np.tile(cell, (len(levels), 1)).astype(np.float32)
+    offsets = ops.array(np.tile(cell, (len(levels), 1)), "float32")
 
-    def each_point(values: Sequence[Any]) -> np.ndarray:
-        return np.repeat(np.array(values, np.float32), _WINDOW**2, axis=0)
+    def each_point(values: Sequence[Any]) -> Any:
+        return ops.array(np.repeat(np.array(values, np.float32), _WINDOW**2, axis=0))
 
     strides = each_point([[level.stride] for level in levels])
     grid = each_point([[level.columns, level.rows] for level in levels])
@@ -99,6 +99,6 @@ def _candidates(boxes: Any, levels: Sequence[Level]) -> tuple[Any, Any]:
     # On the finest level that suits it, a box counts as one stride wide at least, so that it always holds a point.
     sides = ops.where((span > longest_below)[..., None], ops.maximum(sides, 1.001), sides)
     inside = ops.logical_and(ops.abs(cells + 0.5 - centre) <= sides / 2, ops.logical_and(cells >= 0, cells < grid))
-    cells = ops.clip(cells, 0, grid - 1)
+    cells = ops.minimum(ops.maximum(cells, 0), grid - 1)
     points = ops.cast(starts + cells[..., 1] * grid[:, 0] + cells[..., 0], "int32")
     return points, ops.logical_and(ops.all(inside, axis=-1), span <= longest)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from detection.backend.replicas import sum_over_replicas
+from detection.backend.current import sum_over_replicas
 from detection.boxes import IGNORE_CELL
 from detection.model.assignment import Level, assign, overlaps
 from detection.model.layers import LOG_DISTANCES, as_points
@@ -75,14 +75,14 @@ def _true_distances(boxes: Any, points: Any, levels: Sequence[Level]) -> Any:
         grid.append(np.stack([x, y, x, y, np.full_like(x, stride)], axis=-1).reshape(-1, 5))
     table = np.concatenate(grid).astype(np.float32)
     own = ops.take(table, points % len(table), axis=0)
-    return (boxes[:, :, None] / own[..., 4:] - own[..., :4]) * np.array([-1, -1, 1, 1], np.float32)
+    return (boxes[:, :, None] / own[..., 4:] - own[..., :4]) * ops.array([-1, -1, 1, 1], "float32")
 
 
 def _distribution_focal_loss(logits: Any, distances: Any) -> Any:
     """[batch, M, K] cross-entropy towards the two bins around each distance, shared so that their mean is exact."""
     first, last, count = float(LOG_DISTANCES[0]), float(LOG_DISTANCES[-1]), len(LOG_DISTANCES)
     place = ops.clip(ops.log(ops.maximum(1 + distances, 1e-3)), first, last)
-    shares = ops.relu(1 - ops.abs(place[..., None] - LOG_DISTANCES) * ((count - 1) / (last - first)))
+    shares = ops.relu(1 - ops.abs(place[..., None] - ops.array(LOG_DISTANCES)) * ((count - 1) / (last - first)))
     predicted = ops.log_softmax(ops.reshape(logits, ops.shape(shares)))
     return -ops.mean(ops.sum(shares * predicted, axis=-1), axis=-1)
 

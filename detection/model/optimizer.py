@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from detection.backend import fused
+from detection.backend.current import adam_update, sum_over_replicas
 from detection.backend.private import OpenAdam
 from detection.model.network import is_backbone
 
@@ -54,7 +54,7 @@ class DetectorAdamW(OpenAdam):
         # At a pretrained backbone's rate, decay would change next to nothing, at the cost of a pass over its weights.
         if share == 1 and len(variable.shape) > 1:
             self.assign_sub(variable, variable * (learning_rate * self.kernel_decay))
-        fused.adam_update(self, variable, self.moments_of(variable), gradient, learning_rate * share)
+        adam_update(self, variable, self.moments_of(variable), gradient, learning_rate * share)
 
     def after_all_reduce(self, gradients: tuple[Any, ...]) -> list[Any]:
         norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
@@ -86,6 +86,14 @@ class DetectorMuon(DetectorAdamW):
         ahead = ops.reshape(self.beta_1 * momentum + (1 - self.beta_1) * gradient, (-1, variable.shape[-1]))
         step = ops.reshape(orthogonalize(ahead), variable.shape) * (_ORTHOGONAL_STEP * math.sqrt(max(ahead.shape)))
         self.assign_sub(variable, learning_rate * (step + self.kernel_decay * variable))
+
+
+@keras.saving.register_keras_serializable("boxwright", "ReplicaLossScale")
+class ReplicaLossScale(keras.optimizers.LossScaleOptimizer):
+    """Skips a step in which any replica overflowed. Keras' own asks only the first."""
+
+    def check_finite(self, grads: Any) -> Any:
+        return ops.equal(sum_over_replicas(1 - ops.cast(super().check_finite(grads), "float32")), 0)
 
 
 def orthogonalize(matrix: Any) -> Any:

@@ -4,12 +4,14 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
-from detection.backend.functions import image_function
-from detection.backend.postprocess import detect
-from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
+from detection.backend.current import detect, image_function
+from detection.boxes import SCORE_FLOOR
 from detection.card import Card, ExportFacts
+from detection.errors import InputError
 from detection.model.carded_model import CardedModel
+from detection.nms import detect_on_host
 
 
 @keras.saving.register_keras_serializable("boxwright", "PredictionModel")
@@ -18,7 +20,12 @@ class PredictionModel(CardedModel):
 
     def __init__(self, network: keras.Model, card: Card) -> None:
         super().__init__(network, card, name="prediction_model")
-        self._run = image_function(lambda images: self(images))
+        self._facts = card.export or ExportFacts(
+            format="", score_threshold=SCORE_FLOOR, nms_threshold=card.nms_threshold
+        )
+        self._run = image_function(
+            lambda images: self._raw(images) if detect is None else self(images), network.weights
+        )
         self.built = True
 
     @property
@@ -26,9 +33,15 @@ class PredictionModel(CardedModel):
         return self.card.max_detections
 
     def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
-        facts = self.card.export or ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=NMS_THRESHOLD)
-        return detect(self.network_for(images), images, self.card, facts)
+        if detect is None:
+            raise InputError("Only on TensorFlow is NMS a part of the graph. Call `predict_on_batch` instead.")
+        return detect(self.network_for(images), images, self.card, self._facts)
 
     def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
-        """As Keras' own, but on one device under any strategy, without XLA, and with two traces at most."""
-        return self._run(np.asarray(x))
+        """As Keras' own, but on one device under any strategy, and on TensorFlow without XLA and in two traces."""
+        images = np.asarray(x)
+        return detect_on_host(self._run, images, self.card, self._facts) if detect is None else self._run(images)
+
+    def _raw(self, images: Any) -> dict[str, Any]:
+        outputs = self.network_for(images)(ops.cast(images, "float32"), training=False)
+        return {name: outputs[name] for name in ("boxes", "scores")}

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from detection.backend.replicas import replica_count
+from detection.backend.current import replica_count
 from detection.card import Card
 from detection.model.carded_model import CardedModel
 from detection.model.losses import LOSS_PARTS, detection_losses

@@ -4,29 +4,20 @@ import colorsys
 import io
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from detection.report.captions import Colour, Mark, write_captions, write_legend
 from detection.storage import atomic, may_replace
+from eval.geometry import area
 from eval.metrics.voc import FALSE_ALARM, judge
 from eval.types import Detections, ImageResult, Truth
 
-Colour = tuple[int, int, int]
 # The three that tell verdicts apart stay distinct under the common kinds of colour blindness.
 LABEL_COLOUR, HIT_COLOUR, FALSE_COLOUR, IGNORED_COLOUR = (255, 255, 255), (0, 170, 255), (255, 110, 0), (150, 150, 150)
 JPEG_MARK = b"drawn by boxwright predict"
-_WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Arial Unicode.ttf")
-
-
-class Mark(NamedTuple):
-    box: np.ndarray
-    colour: Colour
-    caption: str = ""
 
 
 def class_colour(label: int) -> Colour:
@@ -35,35 +26,23 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None) -> np.ndarray:
-    """A copy, scaled to `long_side` if that is given."""
+def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None, *, legend: bool = True) -> np.ndarray:
+    """A copy, scaled to `long_side` if that is given. Later marks lie on top, and get their captions first."""
     picture = Image.fromarray(image)
     scale = long_side / max(picture.size) if long_side else 1
     picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
-    pen, thickness = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 330))
-    placed = [(np.sort(mark.box.reshape(2, 2), axis=0).ravel() * scale, mark) for mark in marks]
-    for corners, mark in placed:
-        pen.rectangle(corners.tolist(), outline=mark.colour, width=thickness)
-    for corners, (_, colour, caption) in placed:
-        if caption := " ".join(caption.split()):
-            font = _font(max(10, round(max(picture.size) / 55)), wide=max(caption) >= "\u2e80")
-            width, height = font.getlength(caption) + 4, font.size + 3
-            x, y = max(0, min(corners[0], picture.width - width)), max(0, corners[1] - height)
-            pen.rectangle((x, y, x + width, y + height), fill=colour)
-            pen.text((x + 2, y), caption, fill="black", font=font)
+    marks = [mark._replace(box=np.sort(mark.box.reshape(2, 2), axis=0).ravel() * scale) for mark in marks]
+    if marks:
+        boxes, pen = np.array([mark.box for mark in marks]), ImageDraw.Draw(picture)
+        # Lines and letters follow the picture's size only as far as its objects are large enough for them.
+        usual_side, longest = float(np.median(np.sqrt(area(boxes)))), max(picture.size)
+        thickness = max(1 + (usual_side > 16), round(min(longest / 330, usual_side / 16)))
+        for mark in marks:
+            pen.rectangle(mark.box.tolist(), outline=mark.colour, width=thickness)
+        size = max(11, round(min(longest / 55, max(usual_side / 3, longest / 250))))
+        if not write_captions(picture, marks[::-1], size) and legend:
+            write_legend(picture, marks)
     return np.array(picture)
-
-
-@cache
-def _font(size: int, *, wide: bool) -> ImageFont.FreeTypeFont:
-    """matplotlib ships a font for most alphabets; East Asian scripts need one of the system's."""
-    for name in _WIDE_FONTS if wide else ():
-        try:
-            return ImageFont.truetype(name, size)
-        except OSError:
-            continue
-    spec = find_spec("matplotlib")
-    return ImageFont.truetype(Path((spec and spec.origin) or "").parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def draw_truth(image: np.ndarray, truth: Truth, class_names: Sequence[str], long_side: int | None = None) -> np.ndarray:
@@ -74,9 +53,12 @@ def draw_truth(image: np.ndarray, truth: Truth, class_names: Sequence[str], long
     return draw(image, marks, long_side)
 
 
-def draw_detections(image: np.ndarray, found: Detections, class_names: Sequence[str]) -> np.ndarray:
-    rows = list(zip(found.boxes, found.labels, found.scores, strict=True))[::-1]  # the best ends up on top
-    return draw(image, [Mark(box, class_colour(n), f"{class_names[n]} {score:.2f}") for box, n, score in rows])
+def draw_detections(
+    image: np.ndarray, found: Detections, class_names: Sequence[str], tracks: np.ndarray | None = None
+) -> np.ndarray:
+    details = [f"{score:.2f}" for score in found.scores] if tracks is None else [f"#{track}" for track in tracks]
+    rows = list(zip(found.boxes, found.labels, details, strict=True))[::-1]  # the best ends up on top
+    return draw(image, [Mark(box, class_colour(label), class_names[label], detail) for box, label, detail in rows])
 
 
 def draw_comparison(
@@ -91,11 +73,10 @@ def draw_comparison(
     truth, found = result.truth, result.detections[result.detections.scores >= threshold]
     marks = [Mark(truth.boxes[n], IGNORED_COLOUR if truth.ignored[n] else LABEL_COLOUR) for n in range(len(truth))]
     for index, verdict in enumerate(judge(ImageResult(truth, found), iou_threshold)):
-        caption, false = f"{class_names[found.labels[index]][:24]} {found.scores[index]:.2f}", verdict == FALSE_ALARM
-        marks.append(
-            Mark(found.boxes[index], FALSE_COLOUR if false else HIT_COLOUR, caption * bool(false or len(found) < 9))
-        )
-    return draw(image, marks, long_side)
+        false = verdict == FALSE_ALARM
+        caption = (class_names[found.labels[index]][:24], f"{found.scores[index]:.2f}") * bool(false or len(found) < 9)
+        marks.append(Mark(found.boxes[index], FALSE_COLOUR if false else HIT_COLOUR, *caption))
+    return draw(image, marks, long_side, legend=False)
 
 
 def grid(pictures: Sequence[np.ndarray], columns: int, gap: int = 4) -> np.ndarray:
@@ -115,11 +96,15 @@ def as_jpeg(picture: np.ndarray, quality: int = 90, comment: bytes = b"") -> byt
 
 
 def save_picture(path: Path, picture: np.ndarray, mark: bytes = b"") -> None:
-    with atomic(path) as draft:
+    with atomic(path, for_viewing=True) as draft:
         draft.write_bytes(as_jpeg(picture, comment=mark))
 
 
 def foreign_stems(folder: Path, mark: bytes = JPEG_MARK) -> list[str]:
     """Return the stems of the pictures and videos that lack `mark`, and so must not be replaced."""
-    paths = (path for path in (folder.iterdir() if folder.is_dir() else ()) if path.suffix.lower() in (".jpg", ".mp4"))
+    paths = (
+        path
+        for path in (folder.iterdir() if folder.is_dir() else ())
+        if path.suffix.lower() in (".jpg", ".mp4", ".webm")
+    )
     return [path.stem.casefold() for path in paths if not may_replace(path, f"(?s).{{0,200}}{mark.decode()}")]

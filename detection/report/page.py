@@ -9,9 +9,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from detection.boxes import Size
+from detection.data.checks.advice import small_objects
 from detection.data.dataset import Record
 from detection.errors import InputError
-from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, Mark, as_jpeg, draw, draw_comparison
+from detection.report.captions import Mark
+from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, as_jpeg, draw, draw_comparison
 from detection.report.plots import draw_plots
 from detection.storage import write_text
 from eval.analysis.figures import FALLBACK_THRESHOLD, Analysis
@@ -51,8 +54,12 @@ def write_report(
     subject: str,
     split: str,
     run: Any = None,
+    resized_to: Size | None = None,
 ) -> None:
-    """`analysis` is from `analyze_records`. `run` is the outcome of training, where there is one."""
+    """`analysis` is from `analyze_records`. `run` is the outcome of training, where there is one.
+
+    `resized_to` is the size at which the model saw the images, where that is known and they were not tiled.
+    """
     figures, rules = analysis.to_dict(), analysis.scores.rules
     names, threshold = list(figures["per_class"]), figures["threshold"] or FALLBACK_THRESHOLD
     worst = [dict(row) for row in figures["worst_images"]]
@@ -81,6 +88,7 @@ def write_report(
         plots={name: _data_address("image/svg+xml", svg) for name, svg in plots.items()},
         matrix=_matrix(np.array(figures["confusion"]), names),
         worst=worst,
+        small_objects=resized_to and small_objects(list(records.values()), resized_to),
         mistakes=mistakes,
     )
 
@@ -95,7 +103,8 @@ def _write_page(path: Path, template: str, **content: Any) -> None:
     environment.filters["figure"] = lambda value, digits=3: "\N{EN DASH}" if value is None else f"{value:.{digits}f}"
     environment.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.0%}"
     # A file's name may hold bytes that are no text.
-    write_text(path, environment.get_template(template).render(content).encode(errors="replace").decode())
+    text = environment.get_template(template).render(content).encode(errors="replace").decode()
+    write_text(path, text, for_viewing=True)
 
 
 def _image(record: Record) -> np.ndarray | None:

@@ -15,7 +15,7 @@ from detection.data.formats.sample import SAMPLE_EPOCHS
 from detection.errors import InputError
 
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
-_IMAGES_TO_SEE = 4000  # a small dataset gets more epochs, up to this many images in all
+_STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
 _EPOCH_RANGE = (12, 50)
 _FROM_SCRATCH = 3  # times as many epochs
 # While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
@@ -40,7 +40,8 @@ def resolve(options: Options, dataset: Dataset) -> Config:
     steps = config.steps_per_epoch or math.ceil(images / config.batch_size)
     epochs = config.epochs
     if epochs is None and config.time_limit is None:
-        fitting = min(max(round(_IMAGES_TO_SEE / images), _EPOCH_RANGE[0]), _EPOCH_RANGE[1])
+        to_see = _STEPS_TO_TAKE * min(max(config.batch_size, _BASE_BATCH), 4 * _BASE_BATCH)
+        fitting = min(max(round(to_see / images), _EPOCH_RANGE[0]), _EPOCH_RANGE[1])
         epochs = SAMPLE_EPOCHS if dataset.root and not config.data else fitting
         epochs = math.ceil(epochs * preset.length * (_FROM_SCRATCH if config.weights == "none" else 1))
     if epochs is not None and config.initial_epoch >= epochs:

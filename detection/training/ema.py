@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from detection.backend.functions import compiled
+from detection.backend.current import compiled
 
 _EVERY = 4  # steps; more often would cost time and change nothing
 _SPAN = 0.05  # of the steps so far, so that the average never lags a short run
@@ -54,6 +54,8 @@ class WeightEMA:
             held[place], others[number] = others[number], held[place]
         return held, others
 
-    def set(self, values: Sequence[np.ndarray]) -> None:
+    def set(self, values: Sequence[np.ndarray] | None) -> None:
+        """Set the averages. Without any, they start again from the weights."""
+        values = [variable.numpy() for variable in self._variables] if values is None else values
         for other, value in zip(self._others, values, strict=True):
             other.assign(value)

@@ -11,9 +11,8 @@ from keras.callbacks import Callback
 
 from detection import callbacks as public
 from detection import console
-from detection.backend.feed import Feed
-from detection.backend.functions import tensorboard_session
-from detection.backend.strategy import Strategy
+from detection.backend.current import Feed, Strategy
+from detection.backend.startup import backend_name
 from detection.callbacks.loggers import Logger, wandb_session
 from detection.callbacks.pictures import TrainingPictures, ValidationPictures
 from detection.callbacks.validation_loss import ValidationLoss
@@ -21,6 +20,7 @@ from detection.data.batches.augment import NO_AUGMENTATION, Augmentation
 from detection.data.batches.features import FeatureBatches
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.errors import InputError, Terminated
+from detection.snapshot import load_network
 from detection.training.callbacks.base import LiveRun
 from detection.training.callbacks.limits import PatienceSchedule, StopOnSignal, TimeLimit
 from detection.training.callbacks.progress import Progress
@@ -92,7 +92,7 @@ def wire(run: LiveRun, learner: Learner, state: dict[str, Any] | None) -> Wiring
         protocol=config.protocol,
         resume=True,
         every=config.eval_every,
-        keep=config.keep,
+        keep=config.keep or (3 if config.snapshot_every else 1),
         snapshot_format=config.snapshot_format,
         verbose=int(config.verbose == 2 and run.strategy.worker.is_chief),
         periodic=config.snapshot_every,
@@ -106,6 +106,9 @@ def wire(run: LiveRun, learner: Learner, state: dict[str, Any] | None) -> Wiring
         wiring.stopping.load_state_dict(state["early_stopping"])
         if isinstance(checkpoint := wiring.redirected[0].callback, public.ModelCheckpoint):
             checkpoint.recover(wiring.stopping.best, wiring.stopping.best_epoch)
+            if wiring.stopping.best_weights is None and checkpoint.best_path:  # a compacted state leaves them to it
+                custom_objects = own.custom_objects if (own := run.plan.parts.backbone) else None
+                wiring.stopping.best_weights = load_network(checkpoint.best_path, custom_objects)[0].get_weights()
     elif state:
         console.warn(f"This run took a lower {config.monitor} for better. Its best epoch is chosen anew from here.")
     return wiring
@@ -128,7 +131,7 @@ def _fit(
     run: LiveRun, learner: Learner, wiring: Wiring, batches: TrainingBatches | FeatureBatches, pixels: TrainingBatches
 ) -> None:
     config, position, stopping = run.plan.config, run.position, wiring.stopping
-    feed = Feed(batches, run.strategy, position.step, config.workers)
+    feed = Feed(batches, position.step, config.workers, run.strategy.worker, run.strategy.replicas)
     saver, watchers = SaveState(run, learner, stopping), _watchers(run, pixels, wiring.evaluation)
     progress = [Progress(run, stopping)] if config.verbose and run.strategy.worker.is_chief else []
     callbacks = [
@@ -141,7 +144,7 @@ def _fit(
         *watchers,
         *(CloseEpoch(run, wiring.evaluation, stopping), SaveLast(run), saver, *progress, StopOnSignal(run)),
     ]
-    with run.interrupts.deferred(), feed.dataset() as dataset:
+    with run.interrupts.deferred(), feed.dataset(run.strategy, position.tally.steps) as dataset:
         try:
             epochs = {"epochs": config.epochs or sys.maxsize, "initial_epoch": position.epoch}
             learner.model.fit(
@@ -198,6 +201,8 @@ def _watchers(run: LiveRun, batches: TrainingBatches, evaluation: EvaluationCall
     if folder and config.pictures_every and evaluation:
         found.append(ValidationPictures(folder / "pictures", evaluation, run.validation.whole, config.pictures_every))
     if folder and config.tensorboard:
+        from detection.backend.tf.functions import tensorboard_session
+
         found.append(Logger("TensorBoard", tensorboard_session(folder / "tensorboard")))
     if folder and config.wandb:
         session = wandb_session(folder, config.wandb, config.to_dict(), run.position.run_id)
@@ -213,10 +218,18 @@ def _announce(run: LiveRun) -> None:
     limits += [f"{config.time_limit:g} min"] if config.time_limit else []
     if config.verbose:
         console.say(
-            f"Training {config.backbone} + {config.fpn} at {config.image_size} on {run.strategy} in "
-            f"{config.precision}: {' or '.join(limits)}, batch {config.batch_size}"
+            f"Training {config.backbone} + {config.fpn} at {config.image_size} on {run.strategy} with "
+            f"{backend_name()} in {config.precision}: {' or '.join(limits)}, batch {config.batch_size}"
             + (f", in {run.folder}" if run.folder else "")
         )
+    if config.tile:
+        images = len(records := run.plan.dataset.splits["train"])
+        tiles = len(repeated_indices(records, run.plan.card.tile))
+        if tiles >= 2 * images and config.steps_per_epoch * config.batch_size >= tiles:
+            console.say(
+                f"With --tile, an epoch has {tiles:,} tiles of {console.count(images, 'image')}, and so takes "
+                f"{tiles / images:.0f} times as long as without. --steps-per-epoch or --time-limit bounds it."
+            )
     if config.verbose and not (config.preset or run.plan.parent) and position.training_began is None:
         suited = "accurate" if run.strategy.on_gpu else "balanced (for plain scenes or a small model: fast)"
         console.say(f"No preset was given. This machine suits --preset {suited}.")

@@ -58,7 +58,8 @@ def _existing_folder(config: Options) -> Path | None:
     for file in reversed(files):
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
             stored = yaml.safe_load(file.read_bytes())
-            if stored["format"] == config.format and _real(stored["data"]) == _real(config.data):
+            is_taught_alike = config.data or stored.get("unlabelled") == config.to_dict()["unlabelled"]
+            if stored["format"] == config.format and _real(stored["data"]) == _real(config.data) and is_taught_alike:
                 return file.parent
     return None
 
@@ -83,7 +84,7 @@ def _refuse_other_run(folder: Path, *, resume: bool) -> None:
     """Refuse a run that has no state to go on from. A run that ended before its first save may start again."""
     files = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
     has_snapshots = INDEX_FILE in files or any(name.endswith(SUFFIXES) for name in files)
-    trained = HISTORY_FILE in files or any((folder / STATE_FOLDER).glob("*.npz"))
+    trained = HISTORY_FILE in files or any((folder / STATE_FOLDER).glob("[0-9]*.npz"))
     if resume and (trained or (has_snapshots and CONFIG_FILE not in files)):
         raise InputError(
             f"{folder} holds a run, but no state to resume. To go on from its best snapshot, "
@@ -116,4 +117,5 @@ def stored_options(config: Config) -> dict:
 
 
 def write_config(folder: Path, config: Config) -> None:
-    write_text(folder / CONFIG_FILE, yaml.safe_dump(stored_options(config), sort_keys=False, allow_unicode=True))
+    text = yaml.safe_dump(stored_options(config), sort_keys=False, allow_unicode=True)
+    write_text(folder / CONFIG_FILE, text, for_viewing=True)

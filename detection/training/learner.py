@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 
+from detection.backend.current import Strategy
 from detection.backend.private import all_layers
-from detection.backend.strategy import Strategy
 from detection.model.network import set_weights
 from detection.snapshot import network_from_config
 from detection.training.ema import WeightEMA
@@ -17,7 +18,7 @@ class Learner:
     def __init__(self, plan: Plan, state: dict[str, Any] | None, strategy: Strategy) -> None:
         config, own = plan.config, plan.parts.backbone
         keras.utils.set_random_seed(config.seed)
-        with strategy.distribution.scope():
+        with strategy.scope():
             if state:  # its own graph, so that it resumes whatever later releases would build from the options
                 network = network_from_config(state["network"], "The run's state", own.custom_objects if own else None)
             else:
@@ -28,14 +29,18 @@ class Learner:
             self.model, self.prediction_model = compile_models(network, plan.card, config, jit_compile=strategy.xla)
         self.ema = WeightEMA(network)
         if state:
+            # A finished run's state may be compacted: it has no averages, and one value for each of Adam's moments.
             set_weights(network, state["weights"])
             self.ema.set(state["averaged"])
             for variable, value in zip(self.model.optimizer.variables, state["optimizer"], strict=True):
-                variable.assign(value)
+                variable.assign(np.broadcast_to(value, variable.shape).copy())
 
     def state(self) -> dict[str, Any]:
         weights, averaged = self.ema.raw_and_averaged()
+        network = self.model.network
+        frozen = {id(variable) for layer in network.layers if not layer.trainable for variable in layer.weights}
         return {
+            "frozen": [place for place, variable in enumerate(network.weights) if id(variable) in frozen],
             "network": keras.saving.serialize_keras_object(self.model.network),
             "weights": weights,
             "averaged": averaged,

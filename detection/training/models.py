@@ -19,7 +19,7 @@ from detection.data.splits.public import as_dataset
 from detection.errors import InputError
 from detection.model.neck_starts import load_start, start_file
 from detection.model.network import CLASS_LAYER, FLOAT32_LAYERS, backbone_layers, build_network, layers_up_to
-from detection.model.optimizer import DetectorAdamW, DetectorMuon
+from detection.model.optimizer import DetectorAdamW, DetectorMuon, ReplicaLossScale
 from detection.model.prediction_model import PredictionModel
 from detection.model.training_model import TrainingModel
 from detection.snapshot import load_network
@@ -72,7 +72,7 @@ def compile_models(
         gradient_accumulation_steps=config.accumulate if config.accumulate > 1 else None,
     )
     if config.precision == "mixed_float16":
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer = ReplicaLossScale(optimizer)
     model.compile(optimizer=optimizer, jit_compile=jit_compile, steps_per_execution=config.steps_per_execution)
     optimizer.build(model.trainable_variables)
     return model, PredictionModel(network, card)

@@ -16,11 +16,12 @@ class Run:
     epochs_run: int
     mAP: float | None  # of the best epoch
     protocol: str
+    score_name: str  # "mAP", or "agreement with the teacher" where that gave the validation boxes
     partial: bool  # whether mAP is of a subset of the validation images
     stopped_early: bool
     history: list[dict[str, float]]
 
     def to_dict(self) -> dict[str, Any]:
         paths = {"run": self.folder, "best_snapshot": self.best_snapshot, "last_snapshot": self.last_snapshot}
-        names = ("best_epoch", "epochs_run", "mAP", "protocol", "partial", "stopped_early")
+        names = ("best_epoch", "epochs_run", "mAP", "protocol", "score_name", "partial", "stopped_early")
         return {key: path and str(path) for key, path in paths.items()} | {name: getattr(self, name) for name in names}

@@ -1,4 +1,4 @@
-"""Everything that is decided, and can be refused, before TensorFlow starts."""
+"""Everything that is decided, and can be refused, before a model is built."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +23,7 @@ from detection.errors import InputError, require_extra, unlogged_key
 from detection.training.defaults import resolve
 from detection.training.folder import stored_options
 from detection.training.inheritance import inherit
+from detection.training.teaching import Teaching
 
 if TYPE_CHECKING:
     from detection.training.own_backbone import OwnBackbone
@@ -47,10 +48,12 @@ class Plan:
     card: Card
     parent: Path | None  # the snapshot to fine-tune
     parts: UserParts
+    teaching: Teaching | None = None
 
     @property
     def name(self) -> str:
-        data = Path(self.config.data).resolve().stem if self.config.data else "sample" if self.dataset.root else "rows"
+        unnamed = "taught" if self.config.has_no_labels else "sample" if self.dataset.root else "rows"
+        data = Path(self.config.data).resolve().stem if self.config.data else unnamed
         return f"{data}_{self.config.backbone}"
 
     @cached_property
@@ -83,17 +86,24 @@ def make_plan(
     options, parent, earlier = inherit(chosen, parts.backbone, resumed)
     for extra in filter(lambda name: getattr(options, name), ("tensorboard", "wandb")):
         require_extra(extra, extra)
-    if format_named(options.format, stored=bool(parts.rows)) in FORMATS.values() and options.data is None:
+    if format_named(options.format, stored=bool(parts.rows)) in FORMATS.values() and not (
+        options.data or options.teacher
+    ):
         console.say("No DATA was given, so this run trains on the built-in sample of drawn shapes.")
     if not options.evaluation and not options.val_loss and "val_fraction" not in chosen and not state:
         options = replace(options, val_fraction=0)
 
-    dataset = load_for_training(options, parts.rows, earlier)
+    if options.unlabelled and not options.teacher:
+        raise InputError("--unlabelled needs a model to label them. Add --teacher MODEL.")
+    teaching = (
+        Teaching(options, folder if resumed and resumed.config.get("teacher") else None) if options.teacher else None
+    )
+    dataset = _load(options, parts.rows, earlier, teaching)
     config = resolve(options, dataset)
     card = make_card(config, dataset, earlier)
     card = replace(card, pixel_rule=earlier.pixel_rule) if earlier else card
     card.config["own_augment"] = parts.augment is not None
-    plan = Plan(config=config, dataset=dataset, card=card, parent=parent, parts=parts)
+    plan = Plan(config=config, dataset=dataset, card=card, parent=parent, parts=parts, teaching=teaching)
     if state and resumed:
         _refuse_changes(plan, resumed, state["fingerprint"], folder)
     else:
@@ -103,6 +113,13 @@ def make_plan(
     if advice := advise(dataset, card.image_size, tiled=bool(config.tile)):
         console.say(summarize(advice, 3))
     return plan
+
+
+def _load(options: Options, rows: Dataset | None, earlier: Card | None, teaching: Teaching | None) -> Dataset:
+    if teaching and options.has_no_labels:
+        return teaching.teach(None, earlier)
+    dataset = load_for_training(options, rows, earlier)
+    return teaching.teach(dataset, earlier) if teaching else dataset
 
 
 def make_card(config: Config, dataset: Dataset, earlier: Card | None = None) -> Card:

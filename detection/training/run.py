@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from detection.backend.cluster import Worker
-from detection.backend.startup import start_tensorflow
+from detection.backend.startup import start_backend
 from detection.config.parsing import gather, make_options
 from detection.data.dataset import Dataset
 from detection.data.splits.public import data_options
 from detection.errors import InputError
+from detection.training.device import device_defaults, refuse_what_the_backend_lacks, start_on_devices
 from detection.training.folder import RunFolder
 from detection.training.outcome import Run
 from detection.training.plan import UserParts, make_plan, take_backbone
@@ -52,18 +53,25 @@ def train(
 def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *, owns_process: bool = False) -> Run:
     """Run or resume training. `started` is when the clock of --time-limit began, by `time.monotonic`."""
     worker = Worker.from_environment()
-    with RunFolder(make_options(chosen), is_chief=worker.is_chief) as folder:
-        state = folder.read_state()
-        plan = make_plan(chosen, state, folder.path, parts)
-        start_tensorflow(never_one_image=owns_process and plan.config.batch_size >= 2 * worker.world_size)
-        from detection.backend.strategy import Strategy, explained_failures
+    options = make_options(chosen)
+    refuse_what_the_backend_lacks(options, worker)
+    with RunFolder(options, is_chief=worker.is_chief) as folder:
+        state, defaults = folder.read_state(), device_defaults(options, chosen, worker)
+        if options.teacher and not state:  # it runs while the plan is made
+            start_on_devices(options, never_one_image=owns_process and options.batch_size >= 2)
+        plan = make_plan(chosen if state else defaults | dict(chosen), state, folder.path, parts)
+        if plan.teaching:  # whose time would leave a short run none
+            started = time.monotonic()
+        start_backend(never_one_image=owns_process and plan.config.batch_size >= 2 * worker.world_size)
+        from detection.backend.current import running
         from detection.training import fitting, summary
         from detection.training.learner import Learner
 
-        with explained_failures(plan.config, worker):
-            strategy = Strategy(plan.config, worker)
+        with running(plan.config, worker) as strategy:
             learner = Learner(plan, state, strategy)
             run = fitting.start_run(plan, state, strategy, folder.claim(plan.name), started)
+            if plan.teaching and run.folder:
+                plan.teaching.save(run.folder)
             wiring = fitting.wire(run, learner, state)
             del state  # it holds a second copy of all weights
             has_trained = fitting.fit(run, learner, wiring)

@@ -11,11 +11,12 @@ import msgspec
 
 from detection import console
 from detection.errors import InputError
-from detection.storage import explained_write_errors, read_tree, write_text, write_tree
+from detection.storage import explained_write_errors, read_tree, remove_unless_open, write_text, write_tree
 
 HISTORY_FILE = "history.csv"
 STATE_FOLDER = "state"
-STATE_FORMAT = 1
+STATE_FORMAT = 2
+_FROZEN_FILE = "frozen/weights.npz"
 _STATES_KEPT = 2
 _FIRST_COLUMNS = ("epoch", "loss", "class_loss", "box_loss", "learning_rate", "mAP")
 
@@ -67,13 +68,31 @@ def _state_files(folder: Path) -> list[Path]:
     return sorted(each for each in (folder / STATE_FOLDER).glob("*.npz") if each.stem.isdecimal())
 
 
-def write_state(folder: Path, state: dict[str, Any]) -> None:
+def write_state(folder: Path, state: dict[str, Any], *, kept: int = _STATES_KEPT) -> None:
+    """Write the next state. The weights at its places `frozen` never change, and are stored once for all states."""
+    frozen, frozen_file, stopping = set(state["frozen"]), folder / STATE_FOLDER / _FROZEN_FILE, state["early_stopping"]
     earlier = _state_files(folder)
+    if frozen and not (earlier and frozen_file.exists()):
+        write_tree(frozen_file, {"weights": [state["weights"][place] for place in state["frozen"]]})
+
+    def changing(weights: list[Any] | None) -> list[Any] | None:
+        return weights and [None if place in frozen else value for place, value in enumerate(weights)]
+
+    stopping = stopping | {"best_weights": changing(stopping["best_weights"])}
+    state = state | {"format_version": STATE_FORMAT, "weights": changing(state["weights"]), "early_stopping": stopping}
     number = int(earlier[-1].stem) + 1 if earlier else 1
-    write_tree(folder / STATE_FOLDER / f"{number:08d}.npz", {"format_version": STATE_FORMAT} | state)
-    for path in earlier[: 1 - _STATES_KEPT]:
-        with explained_write_errors(path):
-            path.unlink(missing_ok=True)
+    write_tree(folder / STATE_FOLDER / f"{number:08d}.npz", state)
+    for path in earlier[: max(0, len(earlier) + 1 - kept)]:
+        remove_unless_open(path)
+
+
+def _with_frozen_weights(state: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if state["format_version"] <= STATE_FORMAT and state.get("frozen"):
+        values = read_tree(folder / STATE_FOLDER / _FROZEN_FILE)["weights"]
+        for weights in filter(None, (state["weights"], state["early_stopping"]["best_weights"])):
+            for place, value in zip(state["frozen"], values, strict=True):
+                weights[place] = value
+    return state
 
 
 def read_state(folder: Path, *, set_damaged_aside: bool) -> dict[str, Any] | None:
@@ -81,7 +100,7 @@ def read_state(folder: Path, *, set_damaged_aside: bool) -> dict[str, Any] | Non
     damaged = []
     for path in reversed(_state_files(folder)):
         try:
-            state = read_tree(path)
+            state = _with_frozen_weights(read_tree(path), folder)
         except (PermissionError, MemoryError) as error:
             raise InputError(f"Cannot read {path}: {error}. Check its permissions, and the free memory.") from error
         except Exception:  # a damaged archive can fail in zipfile, NumPy or JSON
@@ -112,4 +131,4 @@ def write_history(folder: Path, rows: list[dict[str, float]]) -> None:
     # A spreadsheet would take a cell that starts with one of these for a formula.
     writer.writerow(f"'{key}" if key.startswith(("=", "+", "-", "@")) else key for key in columns)
     writer.writerows(["" if math.isnan(row.get(key, math.nan)) else row[key] for key in columns] for row in rows)
-    write_text(folder / HISTORY_FILE, text.getvalue())
+    write_text(folder / HISTORY_FILE, text.getvalue(), for_viewing=True)

@@ -14,7 +14,7 @@ from keras import ops
 
 from backbones.catalog import CATALOG
 from detection import console
-from detection.backend.functions import image_function
+from detection.backend.current import image_function
 from detection.backend.hardware import cpu_has_bfloat16
 from detection.boxes import PAD_VALUE, Size
 from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
@@ -40,7 +40,7 @@ class FrozenBackbone:
     def __init__(self, network: Any, canvas: Size) -> None:
         backbone, head = split_at_features(network)
         self._backbone, self._takes_any_size = backbone, backbone.inputs[0].shape[1] is None
-        self._run = image_function(self._features, any_size=True)
+        self._run = image_function(self._features, self._backbone.weights, any_size=True)
         blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
         strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
         self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
@@ -59,7 +59,7 @@ class FrozenBackbone:
         try:
             for layer in policies:
                 layer.dtype_policy = "mixed_bfloat16"
-            self._run = image_function(self._features, any_size=True)
+            self._run = image_function(self._features, self._backbone.weights, any_size=True)
             yield
         finally:
             self._run = run
@@ -112,7 +112,8 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
         run.validation.stored = _store_validation(run, backbone, stores[1])
     is_timed = is_new and config.time_limit is not None and config.views is None
     if is_new:
-        position.bfloat16_views = config.backbone in CATALOG and CATALOG[config.backbone].has_attention
+        is_transformer = config.backbone in CATALOG and CATALOG[config.backbone].has_attention
+        position.bfloat16_views = is_transformer and cpu_has_bfloat16()
     with backbone.in_bfloat16() if position.bfloat16_views and cpu_has_bfloat16() else nullcontext():
         seconds = _time_left(run) if is_timed else math.inf
         views = _store_views(pixels, backbone, stores[0], count, config.workers, seconds)

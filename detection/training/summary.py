@@ -7,6 +7,7 @@ from detection import console
 from detection.report.findings import analyze_records
 from detection.snapshot import LAST_SNAPSHOT
 from detection.training.callbacks.base import LiveRun
+from detection.training.compaction import compact_run
 from detection.training.fitting import Wiring
 from detection.training.folder import REPORT_FILE
 from detection.training.learner import Learner
@@ -26,6 +27,8 @@ def finish(run: LiveRun, learner: Learner, wiring: Wiring, *, has_trained: bool)
     outcome, images = _outcome(run, wiring), len(run.validation.records)
     if run.folder and (has_trained or not (run.folder / REPORT_FILE).exists()):
         _write_report(run.folder / REPORT_FILE, run, learner, wiring, outcome)
+    if run.folder and run.plan.config.snapshots and run.plan.config.keep is None:
+        compact_run(run.folder, outcome.best_snapshot, 4 * learner.model.network.count_params())
     if {row["mAP"] for row in outcome.history if "mAP" in row} == {0}:
         console.warn(_NOTHING_LEARNT)
     if wiring.evaluation and outcome.last_snapshot and images < ENOUGH_IMAGES:
@@ -48,6 +51,7 @@ def _outcome(run: LiveRun, wiring: Wiring) -> Run:
         epochs_run=len(history),
         mAP=None if mean_ap is None or math.isnan(mean_ap) else mean_ap,
         protocol=run.plan.config.protocol,
+        score_name=run.plan.config.score_name,
         partial=run.validation.is_partial,
         stopped_early=wiring.stopping.out_of_patience and run.position.epoch != run.plan.config.epochs,
         history=history,
@@ -67,7 +71,7 @@ def _write_report(path: Path, run: LiveRun, learner: Learner, wiring: Wiring, ou
     records = {key: record for record, key in run.validation.whole.keys.items()}
     analysis = analyze_records(results, run.plan.card.class_names, wiring.evaluation.rules, records)
     if config.verbose == 1:
-        console.say(analysis.scores.table())
-    write_report(
-        path, analysis, results, records, subject=str(run.folder), split=config.val_split or "val", run=outcome
-    )
+        console.say("Agreement with the teacher:\n" * config.has_no_labels + analysis.scores.table())
+    about = {"subject": str(run.folder), "split": config.val_split or "val"}
+    size = None if config.tile else run.plan.card.image_size
+    write_report(path, analysis, results, records, **about, run=outcome, resized_to=size)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from detection.backend.strategy import Strategy
+from detection.backend.current import Strategy
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.training.interrupts import Interrupts
 from detection.training.plan import Plan

@@ -1,5 +1,7 @@
 """Error types as in TIDE (Bolya et al. 2020), and what mending each type alone would add to mAP."""
 
+import math
+
 import numpy as np
 
 from eval.analysis.bootstrap import weighted_ap
@@ -42,13 +44,19 @@ def first_aims(aims: np.ndarray, among: np.ndarray, found: np.ndarray) -> np.nda
     return candidates[np.unique(aims[candidates], return_index=True)[1]]
 
 
-def error_counts(matches: Matches, threshold: float) -> dict[str, int]:
+def error_counts(matches: Matches, threshold: float, level: int = 0) -> dict[str, int]:
     """Among the detections that reach the score threshold. A box that one of them was aimed at is not missed."""
-    shown, (kinds, aims) = matches.scores >= threshold, detection_kinds(matches)
-    found = found_truth(matches, shown)
+    shown, (kinds, aims) = matches.scores >= threshold, detection_kinds(matches, level)
+    found = found_truth(matches, shown, level)
     counts = np.bincount(kinds[shown & (kinds != NO_ERROR)], minlength=len(KINDS))
     counts[MISSED] = np.count_nonzero(~found) - len(first_aims(aims, shown, found))
     return dict(zip(KINDS, counts.tolist(), strict=True))
+
+
+def counts_in_map(matches: Matches) -> dict[str, int]:
+    """Count the errors that `error_costs` mends: of every score, and averaged over the protocol's IoUs."""
+    levels = [error_counts(matches, -np.inf, level) for level in range(len(matches.thresholds))]
+    return {kind: math.ceil(np.mean([counts[kind] for counts in levels])) for kind in KINDS}
 
 
 def error_costs(matches: Matches) -> dict[str, float]:

@@ -10,6 +10,7 @@ from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, r
 from eval.analysis.error_types import (
     KINDS,
     WRONG_CLASS,
+    counts_in_map,
     detection_kinds,
     error_costs,
     error_counts,
@@ -52,7 +53,7 @@ def analyze(
     suggested = suggested_threshold(ordered, rules.hit_iou)
     threshold = FALLBACK_THRESHOLD if suggested is None else suggested
     shown = (matches.scores >= threshold) & (matches.verdicts[0] >= 0)
-    counts, costs = error_counts(matches, threshold), error_costs(matches)
+    counts, ranked, costs = error_counts(matches, threshold), counts_in_map(matches), error_costs(matches)
     stats = scores.stats or coco_figures(ordered, len(class_names), cap=rules.coco_cap).stats
     sizes = zip(("small", "medium", "large"), stats[3:6], strict=True)
     figures = {
@@ -64,7 +65,9 @@ def analyze(
             | _rates(matches, shown & (matches.labels == label), matches.truth_labels == label)
             for label, name in enumerate(class_names)
         },
-        "errors": {kind: {"count": counts[kind], "AP_lost": costs[kind]} for kind in KINDS},
+        "errors": {
+            kind: {"count": counts[kind], "count_in_mAP": ranked[kind], "AP_lost": costs[kind]} for kind in KINDS
+        },
         "AP_by_size": {size: None if value < 0 else value for size, value in sizes},
         "confusion": _confusion(matches, shown).tolist(),
         "curves": _curves(matches, class_names),

@@ -53,7 +53,7 @@ def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
 def test_fused_batch_norm_is_keras_batch_norm(shape):
     x, slope = (tf.constant(np.random.default_rng(seed).normal(2, 3, shape), tf.float32) for seed in (0, 1))
     seen = []
-    assert FusedBatchNormalization.fused_op is detection.model.fused.batch_norm
+    assert FusedBatchNormalization.fused_op is detection.model.fused_batch_norm
     for layer in (batch_norm("ours"), keras.layers.BatchNormalization(momentum=0.9)):
         with tf.GradientTape() as tape:
             tape.watch(x)

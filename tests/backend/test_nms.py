@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from detection.backend import postprocess
+from detection import nms
+from detection.backend.tf import postprocess
 from detection.boxes import Size
 from detection.card import Card, ExportFacts
-from detection.inference import nms
 
 CARD = Card(class_names=("a", "b"), image_size=Size(100, 100), max_detections=20)
 FACTS = ExportFacts(format="", score_threshold=0.05, nms_threshold=0.6)

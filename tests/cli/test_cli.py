@@ -21,8 +21,9 @@ def test_light_commands_need_no_tensorflow(shapes, tmp_path):
 
 def test_train_makes_its_plan_before_tensorflow_starts(shapes):
     """Only then can it choose oneDNN, and hide TensorFlow's first messages."""
-    said = cli_without_tensorflow("train", "voc", shapes, "--backbone", "compact", "--epochs", 2, "--initial-epoch", 2)
-    assert (said.status, "Raise --epochs" in said.err) == (2, True)
+    code = "import sys; from detection.cli import main; print(main(), 'tensorflow' in sys.modules)"
+    said = python(code, "train", "voc", shapes, "--backbone", "compact", "--epochs", 2, "--initial-epoch", 2)
+    assert (said.out, "Raise --epochs" in said.err) == ("2 False\n", True)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+from pathlib import Path
 from unittest.mock import Mock
 
 import cv2
@@ -7,7 +8,9 @@ from PIL import Image
 
 from boxwright import InputError, load, train
 from detection.data.images import read_image
+from detection.inference.runtimes import open_runtime
 from eval.geometry import iou
+from eval.runner import unpack
 from helpers import TINY, boxes_by_stem, cli, load_whole, noise, write, write_image, write_voc
 
 
@@ -56,6 +59,7 @@ def test_images_and_video_with_one_unreadable_file(overfitted, shapes, tmp_path)
     assert [each.get("frame") for each in images] == [None, 0, 1, 2, 3, 4, 5, None]
     assert sum(said.json["counts"].values()) == sum(len(each["detections"]) for each in images) > 8
     assert cv2.VideoCapture("out/clip.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 6
+    assert b"vp09" in (tmp_path / "out/clip.mp4").read_bytes()  # which browsers play
     assert {"a.jpg", "a_2.jpg"} < {path.name for path in (tmp_path / "out").iterdir()}
     labelled = boxes_by_stem(load_whole({"format": "yolo", "data": "out/labels"}))
     assert labelled["a"] == sorted([each["label"], *each["box"]] for each in images[0]["detections"])
@@ -83,6 +87,17 @@ def test_saved_labels_read_back(kind, overfitted, shapes):
     said = cli("predict", overfitted.folder, shapes / "JPEGImages", "--save-as", kind, "--json")
     checked = cli("check", kind, "predictions/1/labels", "--json").json
     assert (checked["images"], checked["boxes"]) == (13, sum(said.json["counts"].values()))
+    labels = [path for path in Path("predictions/1/labels").iterdir() if path.suffix != ".jpg"]
+    assert labels
+    assert all("model-labelled by" in path.read_text() for path in labels)
+
+
+def test_classes_are_chosen_and_merged(overfitted, shapes):
+    words = ["predict", overfitted.folder, shapes / "JPEGImages", "--no-pictures", "--json"]
+    every, some = cli(*words).json["counts"], cli(*words, "--classes", "ring", "pointed=star+triangle").json["counts"]
+    assert some == {"ring": every["ring"], "pointed": every["star"] + every["triangle"]}
+    assert min(every.values()) > 0
+    assert "Did you mean 'ring'" in cli(*words, "--classes", "rings").err
 
 
 def squares(seed, count):
@@ -114,3 +129,12 @@ def test_tiling_finds_what_resizing_misses_with_no_doubles(tmp_path):
     assert detector.evaluate("voc", "data", tile=False)["mAP"] < 0.05
     assert "reached the cap" in cli("predict", run.folder, "data/val", "--max-detections", 1).err
     assert "must cut large images into tiles" in cli("export", run.folder).err
+
+    for name, file in [("onnx", "tiled.onnx"), ("savedmodel", "tiled")]:
+        alone = open_runtime(detector.export(file, format=name))
+        for picture in (image[:200, :300], image[:40, :50]):
+            (found, _), wanted = unpack(alone(np.stack([picture] * 2))), detector.predict(picture)
+            found = found[found.scores >= detector.suggested_threshold]
+            assert len(found) == len(wanted)
+            assert (np.abs(found.boxes[:, None] - wanted.boxes).max(axis=2).min(axis=1, initial=9) < 0.05).all()
+    assert len(detector.predict(image[:200, :300])) > 10

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from detection.backend import postprocess
+from detection.backend.tf import postprocess
 from detection.boxes import Size, letterbox
 from detection.card import Card
 from detection.errors import InputError

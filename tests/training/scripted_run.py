@@ -4,9 +4,11 @@ import json
 import os
 import sys
 
+if os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
+    sys.modules["tensorflow"] = None  # as where it is not installed
+
 import keras
 import numpy as np
-import tensorflow as tf
 
 from backbones import compact
 from boxwright import train
@@ -40,6 +42,8 @@ def die_in_a_save(name):
 if __name__ == "__main__":
     compact._STAGES = FEW_STAGES
     if len(sys.argv) > 3:
+        import tensorflow as tf
+
         devices = [tf.config.LogicalDeviceConfiguration()] * int(sys.argv[3])
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)
     if os.environ.get("SMOOTH"):

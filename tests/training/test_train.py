@@ -10,7 +10,8 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from boxwright import InputError, build_models, load, load_dataset, train
-from detection.backend import functions, startup
+from detection.backend import startup
+from detection.backend.tf import functions
 from detection.callbacks.loggers import Logger
 from detection.errors import RunError
 from detection.model.losses import detection_losses
@@ -197,12 +198,12 @@ def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
     monkeypatch.setattr(StepMeter, "before_step", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
-    assert "Lower --batch-size" in said.err
+    assert "lower --batch-size" in said.err
 
 
 def test_forced_onednn_never_gets_a_single_image(monkeypatch):
     """With it, some processors take hundreds of times as long for one image as for two."""
-    run = functions.image_function(lambda images: {"seen": tf.fill(tf.shape(images)[:1], tf.shape(images)[0])})
+    run = functions.image_function(lambda images: {"seen": tf.fill(tf.shape(images)[:1], tf.shape(images)[0])}, [])
     assert run(np.zeros((1, 8, 8, 3), np.uint8))["seen"].tolist() == [1]
     monkeypatch.setattr(startup, "forced_onednn", True)
     assert [run(np.zeros((count, 8, 8, 3), np.uint8))["seen"].tolist() for count in (1, 3)] == [[2], [3, 3, 3]]

@@ -19,7 +19,7 @@ class EvaluationBatches:
 
     records: Sequence[Record]
     class_names: Sequence[str]
-    image_size: Size
+    image_size: Size | None  # None leaves each image as it is, so they must come one at a time
     batch_size: int
     tile: Size | None = None
     workers: int | None = None

@@ -6,10 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from detection.boxes import PAD_VALUE, Size, letterbox, size_of
+from detection.boxes import PAD_VALUE, TILE_OVERLAP, Size, letterbox, size_of
 from eval.types import Batch, ImageId, Truth, View
-
-TILE_OVERLAP = 0.25
 
 
 def tile_windows(size: Size, tile: Size) -> list[tuple[int, int, int, int]]:
@@ -17,7 +15,7 @@ def tile_windows(size: Size, tile: Size) -> list[tuple[int, int, int, int]]:
 
     def spans(length: int, side: int) -> list[tuple[int, int]]:
         count = max(0, math.ceil((length - side) / (side * (1 - TILE_OVERLAP)))) + 1
-        starts = [round(start) for start in np.linspace(0, length - side, count)]
+        starts = [round(number * (length - side) / max(count - 1, 1)) for number in range(count)]
         return [(start, min(start + side, length)) for start in starts]
 
     columns, rows = spans(size.width, tile.width), spans(size.height, tile.height)
@@ -25,16 +23,16 @@ def tile_windows(size: Size, tile: Size) -> list[tuple[int, int, int, int]]:
 
 
 def views_of(
-    image: np.ndarray, canvas: Size, tile: Size | None, *, image_id: ImageId, truth: Truth
+    image: np.ndarray, canvas: Size | None, tile: Size | None, *, image_id: ImageId, truth: Truth
 ) -> Iterator[tuple[np.ndarray, View]]:
-    """Inputs of the canvas's size, each with the way back to the image."""
+    """Inputs of the canvas's size (without one: of their own), each with the way back to the image."""
     for window in tile_windows(size_of(image), tile) if tile else [(0, 0, *size_of(image))]:
         part = image[window[1] : window[3], window[0] : window[2]]
         if tile and size_of(part) != tile:
             # An image smaller than a tile is padded, since enlarging it would change the scale of its objects.
             margins = [(0, tile.height - part.shape[0]), (0, tile.width - part.shape[1]), (0, 0)]
             part = np.pad(part, margins, constant_values=PAD_VALUE)
-        pixels, scale = letterbox(part, canvas)
+        pixels, scale = letterbox(part, canvas) if canvas else (part, np.ones(4))
         yield pixels, View(image_id=image_id, truth=truth, scale=(scale[0], scale[1]), window=window)
 
 

@@ -21,8 +21,8 @@ _LARGEST_USEFUL_INPUT = 1280
 
 def advise(dataset: Dataset, image_size: Size, *, tiled: bool = False) -> list[Problem]:
     findings = [*_twin_classes(dataset), *_rare_classes(dataset), *_classes_without_targets(dataset)]
-    if not tiled:
-        findings += _small_objects(dataset.splits.get("train", dataset.records), image_size)
+    if not tiled and (message := small_objects(dataset.splits.get("train", dataset.records), image_size)):
+        findings.append(("objects too small", message))
     return [Problem("warning", kind, str(dataset), message) for kind, message in findings]
 
 
@@ -73,10 +73,11 @@ def _classes_without_targets(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield "classes without targets", message
 
 
-def _small_objects(records: Sequence[Record], image_size: Size) -> Iterator[tuple[str, str]]:
+def small_objects(records: Sequence[Record], image_size: Size) -> str | None:
+    """Return what to do where many boxes are too small to see at this input size."""
     sides = box_sides(records, image_size)
     if not len(sides) or (share := np.mean(sides < _SMALL_SIDE)) <= _SMALL_SHARE:
-        return
+        return None
     needed = math.ceil(max(image_size) * _SMALL_SIDE / max(np.quantile(sides, _SMALL_SHARE), 1e-3) / 32) * 32
     native = np.median([max(record.size) for record in records if record.size])
     remedy = "--min-stride 4"
@@ -86,4 +87,6 @@ def _small_objects(records: Sequence[Record], image_size: Size) -> Iterator[tupl
         remedy = "--tile"
     elif native > max(image_size):
         remedy = f"--image-size {math.ceil(native / 32) * 32} with --min-stride 4"
-    yield "objects too small", f"at {image_size}, {share:.0%} of the boxes are under {_SMALL_SIDE} px. Try {remedy}."
+    if remedy != "--tile" and native >= 1.5 * max(image_size):
+        remedy += ", or --tile"
+    return f"at {image_size}, {share:.0%} of the boxes are under {_SMALL_SIDE} px. Try {remedy}."

@@ -8,10 +8,11 @@ from detection.data.images import THUMBNAIL_SIDE, ImageFacts
 
 _HASH_SIDE = 8
 _MAX_HASH_DISTANCE = 12
-_MIN_CORRELATION = 0.97
+MIN_CORRELATION = 0.97
+COPY_CORRELATION = 0.998  # of one picture that was resized or saved again
 _ORDERINGS = 24
 _NEIGHBOURS = 4
-_CHUNK = 8192
+_CHUNK, _BLOCK = 8192, 2048
 
 
 def similar_pairs(images: Sequence[ImageFacts]) -> Iterator[tuple[int, int]]:
@@ -22,13 +23,13 @@ def similar_pairs(images: Sequence[ImageFacts]) -> Iterator[tuple[int, int]]:
             yield first, index
     if len(images) < 2:
         return
-    thumbnails = np.frombuffer(b"".join(image.thumbnail for image in images), np.uint8).reshape(len(images), -1)
+    thumbnails = _thumbnails(images)
     bits = np.concatenate([_hash_bits(thumbnails[start : start + _CHUNK]) for start in range(0, len(images), _CHUNK)])
     candidates = _close_hashes(bits)
     for start in range(0, len(candidates), _CHUNK):
         pairs = candidates[start : start + _CHUNK]
         correlation = (_standardized(thumbnails[pairs[:, 0]]) * _standardized(thumbnails[pairs[:, 1]])).sum(axis=1)
-        yield from map(tuple, pairs[correlation >= _MIN_CORRELATION].tolist())
+        yield from map(tuple, pairs[correlation >= MIN_CORRELATION].tolist())
 
 
 def _hash_bits(thumbnails: np.ndarray) -> np.ndarray:
@@ -51,6 +52,28 @@ def _close_hashes(bits: np.ndarray) -> np.ndarray:
     return np.column_stack(np.divmod(np.unique(np.concatenate(codes)), count))
 
 
+def resembling(
+    images: Sequence[ImageFacts], others: Sequence[ImageFacts], least: float = MIN_CORRELATION
+) -> np.ndarray:
+    """[images] bool: whether each is one of `others`, or has a thumbnail that correlates by `least` with one's."""
+    digests = {other.digest for other in others}
+    found = np.array([image.digest in digests for image in images], bool)
+    for start in range(0, len(others), _BLOCK):
+        references = outlines(others[start : start + _BLOCK])
+        for first in range(0, len(images), _BLOCK):
+            found[first : first + _BLOCK] |= (outlines(images[first : first + _BLOCK]) @ references.T >= least).any(1)
+    return found
+
+
+def outlines(images: Sequence[ImageFacts]) -> np.ndarray:
+    """[images, values]: thumbnails scaled so that the product of two is their correlation."""
+    return _standardized(_thumbnails(images))
+
+
+def _thumbnails(images: Sequence[ImageFacts]) -> np.ndarray:
+    return np.frombuffer(b"".join(image.thumbnail for image in images), np.uint8).reshape(-1, THUMBNAIL_SIDE**2)
+
+
 def _standardized(thumbnails: np.ndarray) -> np.ndarray:
     centred = thumbnails - thumbnails.mean(axis=1, keepdims=True, dtype=np.float32)
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-6)
@@ -58,8 +81,16 @@ def _standardized(thumbnails: np.ndarray) -> np.ndarray:
 
 def connected_groups(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
     """Return for each index the lowest index that a chain of pairs links it to."""
-    from scipy.sparse import coo_array, csgraph  # slow to import, and prediction has no use for it
+    # Union-find. SciPy has it, but would add a third to the light install.
+    leaders = list(range(count))
 
-    first, second = np.array(list(pairs), np.int32).reshape(-1, 2).T
-    _, groups = csgraph.connected_components(coo_array((np.ones(len(first)), (first, second)), (count, count)))
-    return np.unique(groups, return_index=True)[1][groups].tolist()
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            leaders[index] = leaders[leaders[index]]
+            index = leaders[index]
+        return index
+
+    for pair in pairs:
+        low, high = sorted(map(leader, pair))
+        leaders[high] = low
+    return [leader(index) for index in range(count)]

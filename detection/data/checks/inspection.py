@@ -1,7 +1,7 @@
 """Opens each image once, and remembers what it found until the file changes."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from detection import console
+from detection.data.dataset import Record
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.images import THUMBNAIL_SIDE, ImageFacts, decode_image
 from detection.data.problems import BadFileError
@@ -41,6 +42,13 @@ def inspect_images(paths: Iterable[str]) -> dict[str, ImageFacts | BadFileError]
     with suppress(sqlite3.Error, OSError), closing(_open_cache()) as cache, cache:
         cache.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
     return found
+
+
+def facts_of(records: Sequence[Record]) -> dict[Record, ImageFacts]:
+    """Return what is known of each record's image, where that can be read."""
+    inspected = inspect_images({record.path for record in records if record.path and not record.facts})
+    found = {record: record.facts or inspected.get(record.path or "") for record in records}
+    return {record: facts for record, facts in found.items() if isinstance(facts, ImageFacts)}
 
 
 def _open_cache() -> sqlite3.Connection:

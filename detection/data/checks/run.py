@@ -61,7 +61,7 @@ def check(
     for record in sideways:
         _turn_upright(record, facts[record])
 
-    _group_near_duplicates(facts, group_by)
+    group_near_duplicates(facts, group_by)
     return [*problems, *_leaks(splits)]
 
 
@@ -98,7 +98,7 @@ def _turn_upright(record: Record, found: ImageFacts) -> None:
         record.repaired = replace(record.repaired, boxes=upright_boxes(record.repaired.boxes, found.orientation, size))
 
 
-def _group_near_duplicates(facts: Mapping[Record, ImageFacts], group_by: str | None) -> None:
+def group_near_duplicates(facts: Mapping[Record, ImageFacts], group_by: str | None) -> None:
     """A group is named after its first member, in an order that puts frame_9 before frame_10."""
     records = sorted(facts, key=lambda record: re.sub(r"\d+", lambda digits: digits[0].zfill(20), record.name))
     if group_by is not None:

@@ -4,7 +4,8 @@ import gc
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -250,10 +251,10 @@ def _distribute(rows: np.ndarray, records: list[Record]) -> None:
         record.repaired = replace(record.truth, difficult=record.truth.difficult | ignored)
 
 
-def _document(images: Iterable[Labelled], class_names: Sequence[str]) -> dict[str, Any]:
+def _document(images: Sequence[Labelled], class_names: Sequence[str]) -> dict[str, Any]:
     listed: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for image_id, (file_name, size, truth) in enumerate(images, 1):
+    for image_id, (file_name, size, truth, model) in enumerate(images, 1):
         listed.append({"id": image_id, "file_name": file_name, "width": size.width, "height": size.height})
         for index, (x1, y1, x2, y2) in enumerate(truth.boxes.tolist()):
             annotations.append(
@@ -261,9 +262,11 @@ def _document(images: Iterable[Labelled], class_names: Sequence[str]) -> dict[st
                 | {"bbox": [round(value, 4) for value in (x1, y1, x2 - x1, y2 - y1)]}
                 | {"area": round(float(truth.area[index]), 4), "iscrowd": int(truth.ignored[index])}
                 | ({"difficult": 1} if truth.difficult[index] else {})
+                | ({"attributes": {"model_labelled": True}} if model else {})
             )
     categories = [{"id": number, "name": name} for number, name in enumerate(class_names, 1)]
-    return {"info": {}, "licenses": [], "images": listed, "annotations": annotations, "categories": categories}
+    info = {"description": images[0].origin} if images and images[0].model else {}
+    return {"info": info, "licenses": [], "images": listed, "annotations": annotations, "categories": categories}
 
 
 def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
@@ -274,6 +277,15 @@ def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> 
     for split, records in splits.items():
         document = _document(copy_images(records, folder / split, UniqueStems()), class_names)
         write_file(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+        # COCO's own tools look in <split>/, and CVAT's importer only in images/<split>/.
+        shutil.copytree(folder / split, folder / "images" / split, copy_function=_link_or_copy)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:  # such as on exFAT
+        shutil.copyfile(source, target)
 
 
 _LOSSES = {"difficult": "COCO has no difficult flag: {} are written as crowds, which scoring also ignores"}

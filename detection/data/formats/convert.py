@@ -25,7 +25,7 @@ def splits_to_write(dataset: Dataset) -> dict[str, list[Record]]:
 
 def write_dataset(splits: Splits, class_names: Sequence[str], target: str, output: Path) -> None:
     """Write the splits as `target`. `output` appears whole or not at all."""
-    names = UniqueStems(["annotations"])
+    names = UniqueStems(["annotations", "images"])
     splits = {names.take(name): members for name, members in splits.items()}
     with atomic(output) as draft:
         WRITERS[target].dataset(splits, class_names, draft)

@@ -30,7 +30,8 @@ def read(reading: Reading) -> None:
     class_files = []
     for path in reading.files.with_suffix(*_SUFFIXES):
         try:
-            class_files += [path] * _read_classes(reading, path)
+            if _read_classes(reading, path):
+                class_files.append(path)
         except BadFileError as error:
             class_files.append(path)
             reading.report("error", "unreadable classes file", path, str(error))

@@ -1,5 +1,6 @@
 """A dataset's files, listed once, and the search for the image that an annotation means."""
 
+import filecmp
 import os
 import posixpath
 from collections import Counter, defaultdict, deque
@@ -166,8 +167,9 @@ class Files:
         if len(candidates) <= 1:
             return candidates[0] if candidates else None
         ranked = sorted(((self._fit(path, written, near, split), path) for path in candidates), reverse=True)
-        if ranked[0][0] == ranked[1][0]:
-            first, second = (self.relative(path) for _, path in ranked[:2])
+        tied = (path for fit, path in ranked[1:] if fit == ranked[0][0])
+        if rival := next((path for path in tied if not filecmp.cmp(path, ranked[0][1], shallow=False)), None):
+            first, second = self.relative(ranked[0][1]), self.relative(rival)
             raise BadFileError(
                 f"{written!r} could be {second} or {first}. Remove one, or name the folder with --images."
             )

@@ -2,6 +2,7 @@
 
 import reprlib
 
+from detection.config.options import ROWS_FORMAT
 from detection.data.formats import coco, csv, labelme, voc, yolo, yolo_layout
 from detection.data.formats.reading import Format
 from detection.errors import InputError, suggest
@@ -63,7 +64,7 @@ _ROWS = (
 FORMATS = {row.name: row for row in _ROWS}
 WRITERS = {row.name: row.writer for row in _ROWS if row.writer}
 # What `make_dataset` gives. It is no FORMAT, but a run stores its name.
-PYTHON_ROWS = Format(name="rows", place="box", has_file_per_image=True)
+PYTHON_ROWS = Format(name=ROWS_FORMAT, place="box", has_file_per_image=True)
 
 
 def format_named(name: str, *, stored: bool = False) -> Format:

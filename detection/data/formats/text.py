@@ -38,7 +38,11 @@ guessed_encodings: ContextVar[dict[str, str]] = ContextVar("guessed_encodings")
 
 
 def read_text(path: str | Path, limit: int = MAX_IMAGE_FILE_BYTES) -> str:
-    content = read_bytes(path, limit).rstrip(b"\x1a")  # old Windows tools end a file with that
+    return decode_text(read_bytes(path, limit), path)
+
+
+def decode_text(content: bytes, path: str | Path) -> str:
+    content = content.rstrip(b"\x1a")  # old Windows tools end a file with that
     found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
     try:
         text = content.decode(encoding := found["encoding"] or "utf-8")

@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image, with optional lists in ImageSets/Main."""
 
+import json
 import math
 import posixpath
 import re
@@ -18,7 +19,7 @@ from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
 from detection.data.formats.reading import IGNORE_FLAGS, Box, Reading, rotated_extent, set_boxes, stated_size
-from detection.data.formats.text import clean, parse_flag, parse_number, read_bytes, read_lines, read_text
+from detection.data.formats.text import clean, decode_text, parse_flag, parse_number, read_bytes, read_lines
 from detection.data.formats.writing import (
     Labelled,
     Splits,
@@ -68,7 +69,7 @@ def read(reading: Reading) -> None:
 def _read_xml_text(path: str) -> str:
     """Expat knows few encodings. A declaration of UTF counts for nothing, since tools write it whatever they save."""
     if not (match := _DECLARED_ENCODING.match(content := read_bytes(path))):
-        return read_text(path)
+        return decode_text(content, path)
     declared = match[1].decode()
     try:
         return content.decode("gb18030" if declared.lower() in ("gb2312", "gbk") else declared)  # their superset
@@ -222,6 +223,8 @@ def _xml(image: Labelled, class_names: Sequence[str]) -> str:
 
     root = Element("annotation")
     add(root, filename=image.file_name)
+    if image.model:
+        add(SubElement(root, "source"), annotation=image.origin)
     add(SubElement(root, "size"), width=image.size.width, height=image.size.height, depth=3)
     # Whole pixels, which many readers insist on, and two at least, since equal corners mean an empty box.
     low = np.maximum(0, np.minimum(np.rint(image.truth.boxes[:, :2]), np.subtract(image.size, 2))).astype(int)
@@ -244,6 +247,8 @@ def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> 
     records = list(dict.fromkeys(record for members in splits.values() for record in members))
     images = copy_images(records, folder / "JPEGImages", UniqueStems())
     _write_labels(images, class_names, folder / "Annotations")
+    # CVAT's importer knows only VOC's own 20 classes without this.
+    write_file(folder / "dataset_meta.json", json.dumps({"labels": list(class_names)}))
     lines = {record: f"{stem_of(image.file_name)}\n" for record, image in zip(records, images, strict=True)}
     for split, members in splits.items():
         write_file(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(lines[each] for each in members))

@@ -22,6 +22,11 @@ class Labelled(NamedTuple):
     file_name: str
     size: Size
     truth: Truth
+    model: str = ""  # the name of the model that gave the boxes, where no person has
+
+    @property
+    def origin(self) -> str:
+        return self.model and f"model-labelled by {_UNSAFE.sub('_', self.model)} in Boxwright, and not yet checked"
 
 
 class Writer(NamedTuple):

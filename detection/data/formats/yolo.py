@@ -244,13 +244,18 @@ def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder
     refuse_unwritable(class_names, "classes.txt")
     _write_rows(images, folder)
     write_file(folder / "classes.txt", "".join(f"{name}\n" for name in class_names))
+    if images and images[0].model:  # a row has no room for it
+        write_file(folder / "README.md", f"These labels are {images[0].origin}.\n")
 
 
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
     for split, records in splits.items():
         stems = UniqueStems(["classes", "labels", "names"])
         _write_rows(copy_images(records, folder / "images" / split, stems), folder / "labels" / split)
-    settings = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(class_names))}
+    settings: dict[str, object] = {split: f"images/{split}" for split in splits}
+    if "val" not in splits and "train" in splits:  # Ultralytics insists on one; this is how its users say "none"
+        settings["val"] = settings["train"]
+    settings["names"] = dict(enumerate(class_names))
     write_file(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
 
 

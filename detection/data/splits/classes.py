@@ -1,38 +1,74 @@
 """Choosing, ordering and merging classes with --classes, and lining a dataset's classes up with a model's."""
 
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from detection import console
+from detection.card import Card
 from detection.data.dataset import Dataset
 from detection.data.formats.text import clean
 from detection.errors import InputError, suggest
 
+_SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
-def choose_classes(dataset: Dataset, choices: Sequence[str], *, must_exist: bool = True) -> None:
-    """Keep the classes listed, in that order. An entry `vehicle=car+bus` merges classes under a new name."""
+
+class ClassChoice(NamedTuple):
+    names: list[str]
+    labels: dict[str, int]  # for each class that is kept or merged, its place in `names`
+
+    def table(self, known: Sequence[str]) -> np.ndarray:
+        """Return the new label of each of the `known` classes, or -1."""
+        return np.array([self.labels.get(name, -1) for name in known], np.int32)
+
+
+def parse_classes(
+    choices: Sequence[str], known: Sequence[str], *, must_exist: bool = True, owner: str = "dataset"
+) -> ClassChoice:
+    """Read --classes: the classes listed, in that order. An entry `vehicle=car+bus` merges them under a new name."""
     names: list[str] = []
     labels: dict[str, int] = {}
     for choice in map(clean, choices):
-        name, _, merged = (choice, "", "") if choice in dataset.class_names else map(clean, choice.partition("="))
+        name, _, merged = (choice, "", "") if choice in known else map(clean, choice.partition("="))
         if not name or name in names:
             raise InputError(f"--classes: {choice!r} is empty or given twice. List each class once.")
         sources = [clean(part) for part in merged.split("+")] if merged else [name]
         for source in sources:
-            if must_exist and source not in dataset.class_names:
+            if must_exist and source not in known:
                 raise InputError(
-                    f"--classes: the dataset has no class {source!r}.{suggest(source, dataset.class_names)} "
-                    f"It has: {console.some(dataset.class_names, 30)}."
+                    f"--classes: the {owner} has no class {source!r}.{suggest(source, known)} "
+                    f"It has: {console.some(known, 30 if owner == 'dataset' else 80)}."
                 )
             if labels.setdefault(source, len(names)) != len(names):
                 raise InputError(f"--classes uses {source!r} twice. A box can have only one class.")
         names.append(name)
-    if not must_exist:  # a dataset may already use the merged names
-        labels = {name: label for label, name in enumerate(names)} | labels
+    # A dataset may already use the merged names.
+    return ClassChoice(names, labels if must_exist else {name: label for label, name in enumerate(names)} | labels)
+
+
+def choose_classes(dataset: Dataset, choices: Sequence[str], *, must_exist: bool = True) -> None:
+    """Keep, order and merge a dataset's classes as --classes says."""
+    names, labels = choice = parse_classes(choices, dataset.class_names, must_exist=must_exist)
     for source, ids in dataset.category_ids.items():
         dataset.category_ids[source] = {names[labels[name]]: key for name, key in ids.items() if name in labels}
-    dataset.relabel(names, [labels.get(name, -1) for name in dataset.class_names])
+    dataset.relabel(names, choice.table(dataset.class_names))
 
 
 def put_first(dataset: Dataset, leading: Sequence[str]) -> None:
     """Number the classes as `leading` does; the dataset's other classes follow."""
     dataset.reorder(dict.fromkeys([*leading, *dataset.class_names]))
+
+
+def spelled_like(card: Card, others: Sequence[str]) -> tuple[str, ...]:
+    """Return a model's class names. A ready detector's take the spelling of `others`: Dining_Table, aeroplane."""
+    if "ready" not in card.config:
+        return card.class_names
+
+    def plain(name: str) -> str:
+        letters = re.sub(r"[\W_]", "", name.casefold())
+        return _SYNONYMS.get(letters, letters)
+
+    spellings = {plain(name): name for name in others}
+    return tuple(name if name in others else spellings.get(plain(name), name) for name in card.class_names)

@@ -39,7 +39,7 @@ def hold_out(
     free = [name for name, members in groups.items() if not any(record.digest in seen for record in members)]
     chosen = inherited | {name for name in free if _lot(name) < fraction}
     # With very few images the lots may all fall on one side.
-    labelled = [name for name in free if any(len(record.truth) for record in groups[name])]
+    labelled = [name for name in free if any((~record.truth.ignored).any() for record in groups[name])]
     if fraction > 0 and len(groups) > 1 and labelled and not inherited and chosen.isdisjoint(labelled):
         chosen.add(min(labelled, key=_lot))
     if len(chosen) == len(groups) and chosen - inherited:

@@ -1,16 +1,19 @@
 """From FORMAT and DATA, or a dataset that was given in Python, to checked splits that are ready to use."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from detection import console
 from detection.card import Card
-from detection.config.options import Options
+from detection.config.options import ROWS_FORMAT, Options
+from detection.config.parsing import OPTIONS, make_options
 from detection.data.checks.run import check
 from detection.data.dataset import Dataset, Record, box_count, unique
 from detection.data.formats.discovery import read_dataset
 from detection.data.formats.sample import sample_dataset
 from detection.data.problems import Problem, summarize
+from detection.data.splits.additions import add_training_images
 from detection.data.splits.classes import choose_classes, put_first
 from detection.data.splits.holdout import find_again, hold_out
 from detection.data.splits.names import usual_split_name
@@ -37,11 +40,10 @@ def load_for_training(
     others = {
         name: members for name, members in dataset.splits.items() if other_splits and name not in ("train", "val")
     }
+    reserved = [] if "test" in train_name.split("+") or train_name == "all" else dataset.splits.get("test", [])
     dataset.splits |= used
     if options.classes:
         choose_classes(dataset, options.classes)
-    if parent:
-        put_first(dataset, [name for name in parent.class_names if name in dataset.class_names])
 
     problems = check(dataset, used, group_by=options.group_by, also=[train_name, options.val_split or "train"])
     problems = _without_stale_lists(problems, train_name)
@@ -49,15 +51,41 @@ def load_for_training(
     dataset.splits = without_bad_files(dataset, used, problems, skip=options.skip_bad_files)
     dataset.problems = problems
     if "val" not in used:
-        _hold_out_validation(dataset, options, parent)
+        hold_out_validation(dataset, options, parent)
     elif parent and (held := set(find_again(dataset.splits["train"], parent.held_out))):
         dataset.splits["train"] = [record for record in dataset.splits["train"] if record not in held]
         console.say(f"Not training on {console.count(len(held), 'image')} that the earlier model held out.")
+    dataset.reserved = reserved
+    dataset.splits |= others
+    add_other_datasets(dataset, options, parent)
     if not any((~record.targets.ignored).any() for record in dataset.splits["train"]):
         raise InputError(f"The training images of {dataset} have no boxes. Label some, or check --train-split.")
-    dataset.splits |= others
     dataset.records = unique(record for members in dataset.splits.values() for record in members)
     return dataset
+
+
+def load_run_dataset(card: Card, data: str | Path | None = None) -> Dataset:
+    """Return the labelled images that a model was trained with, quietly. `data` is where they are now."""
+    options = make_options({name: value for name, value in card.config.items() if name in OPTIONS})
+    options = replace(options, data=str(data), images=None, also=None) if data else options
+    if options.has_no_labels or not options.format:
+        raise InputError("The model has no labelled dataset of its own.")
+    with console.muted():
+        return load_for_training(options, parent=card)
+
+
+def add_other_datasets(dataset: Dataset, options: Options, parent: Card | None) -> None:
+    """Add the training images of each dataset of --also."""
+    for format, data in options.also or ():
+        other = read_dataset(format, data)
+        if options.classes:
+            choose_classes(other, options.classes, must_exist=False)
+        splits = {"train": other.split(name := _training_split(other))}
+        splits = without_bad_files(other, splits, check(other, splits, also=[name]), skip=options.skip_bad_files)
+        add_training_images(dataset, other, splits["train"])
+        dataset.skipped += [f"{other.root}/{file}" for file in other.skipped]
+    if parent:
+        put_first(dataset, [name for name in parent.class_names if name in dataset.class_names])
 
 
 def _checked_apart(
@@ -132,7 +160,8 @@ def describe(dataset: Dataset) -> str:
     ]
     classes = f"{console.count(len(dataset.class_names), 'class')}: {console.some(dataset.class_names, 12)}"
     place = f" data in {dataset.root}" if dataset.root else ""
-    return f"Found {dataset.format.name}{place}: {'; '.join(sizes)}\n{classes}"
+    kind = dataset.format.name if dataset.root or dataset.format.name == ROWS_FORMAT else "images"
+    return f"Found {kind}{place}: {'; '.join(sizes)}\n{classes}"
 
 
 def _training_split(dataset: Dataset) -> str:
@@ -176,7 +205,7 @@ def _adopt_validation_data(dataset: Dataset, options: Options, val_data: str) ->
     return records
 
 
-def _hold_out_validation(dataset: Dataset, options: Options, parent: Card | None) -> None:
+def hold_out_validation(dataset: Dataset, options: Options, parent: Card | None) -> None:
     held, trained = (parent.held_out, parent.trained_on) if parent else ((), ())
     training, validation = hold_out(dataset.splits["train"], options.val_fraction, held=held, trained=trained)
     total = len(training) + len(validation)

@@ -9,7 +9,7 @@ from detection.card import Card
 from detection.data.checks.run import check
 from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.formats.discovery import read_dataset
-from detection.data.splits.classes import choose_classes, put_first
+from detection.data.splits.classes import choose_classes, put_first, spelled_like
 from detection.data.splits.holdout import find_again
 from detection.data.splits.loading import without_bad_files
 from detection.data.splits.names import usual_split_name
@@ -106,7 +106,8 @@ def _default_split(dataset: Dataset, card: Card | None) -> str:
 def _line_up(dataset: Dataset, card: Card) -> None:
     counts = class_counts(dataset.records, len(dataset.class_names))
     labelled = [name for name, count in zip(dataset.class_names, counts, strict=True) if count]
-    unknown = [name for name in labelled if name not in card.class_names]
+    known = spelled_like(card, dataset.class_names)
+    unknown = [name for name in labelled if name not in known]
     if labelled and unknown == labelled:
         raise InputError(
             f"The model knows none of the classes of {dataset} ({console.some(labelled)}), only "
@@ -116,4 +117,4 @@ def _line_up(dataset: Dataset, card: Card) -> None:
         console.warn(
             f"The model does not know {console.some(unknown)}, so these score 0. To leave them out: --classes."
         )
-    put_first(dataset, card.class_names)
+    put_first(dataset, known)

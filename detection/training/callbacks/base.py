@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from detection.backend.strategy import Strategy
+from detection.backend.current import Strategy
 from detection.training.interrupts import Interrupts
 from detection.training.plan import Plan
 from detection.training.schedule import Schedule

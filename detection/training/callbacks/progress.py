@@ -46,7 +46,9 @@ class Progress(RunCallback):
         row = self.position.history[-1]
         parts = [f"{key} {row[key]:.3f}" for key in ("loss", "val_loss") if key in row]
         if "mAP" in row:
-            parts.append(f"mAP {row['mAP']:.4f} ({self.config.protocol}{', partial' * ('partial' in row)})")
+            parts.append(
+                f"{self.config.score_name} {row['mAP']:.4f} ({self.config.protocol}{', partial' * ('partial' in row)})"
+            )
         parts.append(f"{row['seconds']:.0f} s")
         if not math.isnan(row["images_per_second"]):
             waiting = self._tally.wait_seconds / self._tally.step_seconds

@@ -20,9 +20,13 @@ class LearningRate(RunCallback):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         own = [getattr(each, "callback", each) for each in self.run.plan.parts.callbacks]
         self._is_taken_over = any(isinstance(each, _RATE_SETTERS) for each in own)
-        self._expected = self._rate()
+        self._expected = self._read_rate()
 
     def _rate(self) -> np.float32:
+        """Only a user's callback can have changed it, and reading it makes the host wait for the device."""
+        return self._read_rate() if self.run.plan.parts.callbacks else self._expected
+
+    def _read_rate(self) -> np.float32:
         return np.float32(self.model.optimizer.learning_rate.numpy())
 
     def before_step(self) -> None:

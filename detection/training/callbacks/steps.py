@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from detection import console
-from detection.backend.feed import Feed
+from detection.backend.current import Feed, idle_step
 from detection.errors import RunError
 from detection.model.losses import LOSS_PARTS
 from detection.training.callbacks.base import LiveRun, Logs, RunCallback
@@ -18,7 +18,7 @@ class SkipFinishedSteps(RunCallback):
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self.run.is_skipping = batch < self.position.tally.steps
         if self.run.is_skipping:
-            self._train_function, self.model.train_function = self.model.train_function, lambda iterator: {}
+            self._train_function, self.model.train_function = self.model.train_function, idle_step
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         if self.run.is_skipping:

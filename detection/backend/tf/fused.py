@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import ops
 
 
-def batch_norm(inputs: Any, gamma: Any, beta: Any, epsilon: float) -> tuple[Any, Any, Any]:
+def fused_batch_norm(inputs: Any, gamma: Any, beta: Any, epsilon: float) -> tuple[Any, Any, Any]:
     """Normalise [batch, height, width, channels] by its own statistics. Returns the outputs, mean and variance."""
     outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(inputs, gamma, beta, epsilon=epsilon)
     # The op gives the variance of a sample, and Keras keeps that of the population.

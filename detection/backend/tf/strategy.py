@@ -1,7 +1,5 @@
 """TensorFlow's strategies, and the few things that workers must tell each other."""
 
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,6 +9,7 @@ import tensorflow as tf
 
 from detection import console
 from detection.backend.cluster import Worker
+from detection.backend.hardware import gpu_numbers, out_of_memory
 from detection.config.options import Config
 from detection.errors import InputError, RunError
 
@@ -56,6 +55,9 @@ class Strategy:
             return f"{devices} of {self.worker.world_size} workers (this is worker {self.worker.rank})"
         return f"{self.replicas} CPU devices" if self.replicas > 1 and not self.on_gpu else devices
 
+    def scope(self) -> Any:
+        return self.distribution.scope()
+
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Every worker's [N, columns] rows, joined in the workers' order. All must call it together."""
         return rows if self.worker.world_size == 1 else self._gather(tf.constant(rows, tf.float64)).numpy()
@@ -73,15 +75,12 @@ class Strategy:
 
 
 @contextmanager
-def explained_failures(config: Config, worker: Worker) -> Iterator[None]:
-    """Turn a lack of memory and a lost worker into messages with a remedy."""
+def running(config: Config, worker: Worker) -> Iterator[Strategy]:
+    """Yield the run's strategy, and turn a lack of memory and a lost worker into messages with a remedy."""
     try:
-        yield
+        yield Strategy(config, worker)
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-        raise RunError(
-            f"Out of memory. Lower --batch-size (now {config.batch_size}; --accumulate makes up for it) or "
-            f"--image-size (now {config.image_size}), or use --precision mixed_float16."
-        ) from error
+        raise out_of_memory(config) from error
     except tf.errors.OpError as error:
         if worker.world_size == 1:
             raise
@@ -89,35 +88,25 @@ def explained_failures(config: Config, worker: Worker) -> Iterator[None]:
         raise RunError(f"A worker failed or was lost ({reason}). Start all workers again with --resume.") from error
 
 
-def _choose_devices(wanted: str) -> list[str]:
-    """Several CPU devices exist only where the caller has configured them, as tests of distribution do."""
+def use_gpus(wanted: str) -> list[int]:
+    """Hide all GPUs but those that --devices means, and return their numbers."""
     gpus = tf.config.list_physical_devices("GPU")
-    if wanted not in ("all", "cpu") and not re.fullmatch(r"\d+(,\d+)*", wanted):
-        raise InputError(f"--devices is all, cpu, or GPU numbers such as 0,1, not {wanted!r}.")
-    numbers = range(len(gpus)) if wanted == "all" else [] if wanted == "cpu" else sorted({*map(int, wanted.split(","))})
-    if missing := [number for number in numbers if number >= len(gpus)]:
-        raise InputError(f"--devices: there is no GPU {missing[0]}. {_why_missing(len(gpus))}")
-    chosen = [gpus[number] for number in numbers]
+    chosen = [gpus[number] for number in gpu_numbers(wanted, len(gpus), "tensorflow")]
     if wanted != "all" and chosen != tf.config.get_visible_devices("GPU"):
         try:
             tf.config.set_visible_devices(chosen, "GPU")
         except RuntimeError as error:
             raise InputError("--devices cannot change once TensorFlow runs. Start a new process.") from error
     visible = tf.config.get_visible_devices("GPU")
-    for gpu in visible:
+    for gpu in visible:  # also where TensorFlow was imported before TF_FORCE_GPU_ALLOW_GROWTH was set
         with suppress(RuntimeError):  # already in use
             tf.config.experimental.set_memory_growth(gpu, True)
+    return [gpus.index(gpu) for gpu in visible]
+
+
+def _choose_devices(wanted: str) -> list[str]:
+    """Several CPU devices exist only where the caller has configured them, as tests of distribution do."""
+    gpus = use_gpus(wanted)
     # Listing logical devices would start the runtime, after which workers can no longer join.
     cpus = tf.config.get_logical_device_configuration(tf.config.list_physical_devices("CPU")[0]) or [None]
-    return [f"/GPU:{n}" for n in range(len(visible))] or [f"/CPU:{n}" for n in range(len(cpus))]
-
-
-def _why_missing(gpu_count: int) -> str:
-    if (hidden := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return f"CUDA_VISIBLE_DEVICES is {hidden!r}, which leaves {gpu_count}, numbered from 0. Change one of the two."
-    if gpu_count:
-        return f"TensorFlow sees {gpu_count}, numbered from 0."
-    return (
-        "TensorFlow sees none: most likely the NVIDIA driver (try nvidia-smi) or CUDA is missing "
-        '(pip install "tensorflow[and-cuda]"). To train without, use --devices cpu.'
-    )
+    return [f"/GPU:{n}" for n in range(len(gpus))] or [f"/CPU:{n}" for n in range(len(cpus))]

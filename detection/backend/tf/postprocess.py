@@ -12,11 +12,11 @@ from detection.card import Card, ExportFacts
 
 def detect(network: Any, images: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
     """Letterbox uint8 images, run the network, and return its detections in the images' own pixels."""
-    pixels, fitted, original = letterbox(images, card.image_size)
+    pixels, fitted, original = letterbox(images, card.image_size) if card.padded else _in_own_shape(images, card)
     raw = network(pixels, training=False)
     outputs = {"boxes": tf.maximum(raw["boxes"], 0.0), "scores": raw["scores"]}
     if facts.nms:
-        boxes = tf.minimum(outputs["boxes"], np.array(card.image_size * 2, np.float32))
+        boxes = tf.minimum(outputs["boxes"], np.array(card.image_size * 2, np.float32) if card.padded else fitted)
         outputs = suppress(boxes, raw["scores"], card, facts)
     return outputs | {"boxes": tf.minimum(outputs["boxes"] * (original / fitted), original)}
 
@@ -25,14 +25,34 @@ def letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
     """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
     if len(images.shape) == 2 or tuple(images.shape[1:3]) == (canvas.height, canvas.width):  # or their features
         return tf.cast(images, tf.float32), np.array(canvas * 2, np.float32), np.array(canvas * 2, np.float32)
-    height, width = (images.shape[axis] or tf.shape(images)[axis] for axis in (1, 2))
-    fitted_width = tf.maximum(1, fitted_side(width, canvas.width, height, canvas.height, tf.minimum))
-    fitted_height = tf.maximum(1, fitted_side(height, canvas.height, width, canvas.width, tf.minimum))
-    resized = tf.floor(tf.image.resize(tf.cast(images, tf.float32), [fitted_height, fitted_width]) + 0.5)
-    margins = [[0, 0], [0, canvas.height - fitted_height], [0, canvas.width - fitted_width], [0, 0]]
+    resized, fitted, original = _resized(images, *canvas)
+    margins = [[0, 0], [0, canvas.height - fitted[1]], [0, canvas.width - fitted[0]], [0, 0]]
     padded = tf.pad(resized - PAD_VALUE, margins) + PAD_VALUE
-    sizes = (tf.cast(tf.stack(size * 2), tf.float32) for size in ([fitted_width, fitted_height], [width, height]))
-    return tf.reshape(padded, (-1, canvas.height, canvas.width, 3)), next(sizes), next(sizes)
+    return tf.reshape(padded, (-1, canvas.height, canvas.width, 3)), _corner(fitted), _corner(original)
+
+
+def _in_own_shape(images: Any, card: Card) -> tuple[Any, Any, Any]:
+    """As `letterbox`, within `Card.canvas_for`, and with no padding."""
+    (short, long), (width, height) = sorted(card.image_size), _size(images)
+    wider = tf.cast(width >= height, tf.int32) * (long - short)
+    resized, fitted, original = _resized(images, short + wider, long - wider)
+    return resized, _corner(fitted), _corner(original)
+
+
+def _resized(images: Any, canvas_width: Any, canvas_height: Any) -> tuple[Any, list[Any], list[Any]]:
+    width, height = _size(images)
+    fitted_width = tf.maximum(1, fitted_side(width, canvas_width, height, canvas_height, tf.minimum))
+    fitted_height = tf.maximum(1, fitted_side(height, canvas_height, width, canvas_width, tf.minimum))
+    resized = tf.floor(tf.image.resize(tf.cast(images, tf.float32), [fitted_height, fitted_width]) + 0.5)
+    return resized, [fitted_width, fitted_height], [width, height]
+
+
+def _size(images: Any) -> list[Any]:
+    return [images.shape[axis] or tf.shape(images)[axis] for axis in (2, 1)]
+
+
+def _corner(size: list[Any]) -> Any:
+    return tf.cast(tf.stack(size * 2), tf.float32)
 
 
 def suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:

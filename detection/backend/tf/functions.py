@@ -1,6 +1,6 @@
 """Graph functions, TensorBoard's writer and SavedModel's loader."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ def compiled(function: Callable[..., Any], signature: Any = None) -> Any:
 
 
 def image_function(
-    model: Callable[[Any], dict[str, Any]], *, any_size: bool = False
+    model: Callable[[Any], dict[str, Any]], variables: Sequence[Any], *, any_size: bool = False
 ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
     """Compile a function of images. Their first size is traced as fixed, which is faster; others share one trace."""
     traces: dict[tuple, Any] = {}
@@ -25,7 +25,7 @@ def image_function(
         shape = images.shape[1:] if not (traces or any_size) or images.shape[1:] in traces else (None, None, 3)
         if shape not in traces:
             traces[shape] = compiled(model, [tf.TensorSpec((None, *shape), images.dtype)])
-        # See `start_tensorflow`: a single image would be hundreds of times slower than two.
+        # See `start_backend`: a single image would be hundreds of times slower than two.
         batch = np.repeat(images, 2, axis=0) if len(images) == 1 and startup.forced_onednn else images
         return {name: output.numpy()[: len(images)] for name, output in traces[shape](batch).items()}
 

@@ -1,0 +1,1 @@
+"""The same parts for JAX and PyTorch, on one device."""

@@ -1,0 +1,133 @@
+"""Chooses the images most worth labelling: a core-set (Sener and Savarese 2018), weighted by doubt and rarity."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from detection import console
+from detection.boxes import size_of
+from detection.card import Card
+from detection.data.checks.duplicates import COPY_CORRELATION, MIN_CORRELATION, outlines, resembling
+from detection.data.checks.inspection import facts_of
+from detection.data.images import THUMBNAIL_SIDE, Decoded, ImageFacts, read_image
+from detection.data.splits.loading import load_run_dataset
+from detection.errors import InputError
+from detection.inference.prediction import UNSURE_SHARE, Prediction
+from detection.inference.sources import Frame
+from detection.inference.video import read_video
+
+_POOL = 1000  # candidates that are kept; when there are twice as many, the best half stays
+_DOUBT_WEIGHT = _RARITY_WEIGHT = 1.0
+_RARE_SHARE = 0.5  # of the mean class's boxes
+
+
+class _Candidate(NamedTuple):
+    prediction: Prediction  # without its pixels
+    facts: ImageFacts
+    look: np.ndarray
+    doubts: int  # detections whose score is near the threshold
+
+
+class Pick(NamedTuple):
+    prediction: Prediction
+    reason: str
+
+    def to_dict(self) -> dict[str, Any]:
+        frame = {} if self.prediction.frame is None else {"frame": self.prediction.frame}
+        return {"file": self.prediction.file, **frame, "reason": self.reason}
+
+
+class Picker:
+    """Takes predictions one at a time, in memory that does not grow with their number."""
+
+    def __init__(self, count: int, card: Card, class_names: Sequence[str], threshold: float) -> None:
+        self._count, self._class_names, self._threshold = count, class_names, threshold
+        self._labelled_digests = {*card.trained_on, *(key.digest for key in card.held_out)}
+        self._labelled: list[ImageFacts] = []
+        with suppress(InputError):  # the digests alone miss only the copies that were saved again
+            self._labelled = list(facts_of(load_run_dataset(card).records).values())
+        if card.export and "ready" not in card.config:
+            console.warn("An export does not know its training images, so it may pick them. Give the run's folder.")
+        self._pool: list[_Candidate] = []
+        self._new: list[_Candidate] = []
+        self._boxes = np.zeros(len(class_names))
+        self.left_out = 0  # images that have labels already
+
+    def add(self, frame: Frame, prediction: Prediction) -> None:
+        small = cv2.resize(frame.pixels(), (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
+        content = Path(frame.file or "").read_bytes() if frame.index is None else small.tobytes()
+        facts = ImageFacts.of(Decoded(small, size_of(frame.pixels()), 1), content)
+        margin = (1 - UNSURE_SHARE) * min(self._threshold, 1 - self._threshold)
+        scores = np.concatenate([prediction.scores, prediction.unsure.scores])
+        doubts = np.count_nonzero(np.abs(scores - self._threshold) <= margin)
+        self._boxes += np.bincount(prediction.labels, minlength=len(self._boxes))
+        self._new.append(_Candidate(prediction.with_source(Frame(None)), facts, _look(small), int(doubts)))
+        if len(self._new) >= (size := max(_POOL, self._count)):
+            self._pool = [candidate for candidate, _ in self._best(size)]
+
+    def picks(self) -> list[Pick]:
+        """Return the picks, the most useful first. There are fewer than asked for if the rest are near-duplicates."""
+        return [Pick(candidate.prediction, reason) for candidate, reason in self._best(self._count)]
+
+    def _best(self, count: int) -> Iterator[tuple[_Candidate, str]]:
+        if not (pool := self._candidates()):
+            return
+        looks, shapes = np.stack([each.look for each in pool]), outlines([each.facts for each in pool])
+        digests = np.array([each.facts.digest for each in pool])
+        rarities = np.maximum(
+            0, 1 - self._boxes / max(_RARE_SHARE * self._boxes.sum() / max((self._boxes > 0).sum(), 1), 1)
+        )
+        rarity = np.array([rarities[each.prediction.labels].max(initial=0) for each in pool])
+        doubt = np.log1p([each.doubts for each in pool])
+        doubt /= max(doubt.max(), 1)
+        worth, is_open = 0.25 + _DOUBT_WEIGHT * doubt + _RARITY_WEIGHT * rarity, np.ones(len(pool), bool)
+        # How far each is from the nearest pick, which is bounded so that no oddity wins by that alone.
+        usual = max(float(np.median(np.linalg.norm(looks - looks.mean(axis=0), axis=1))), 1e-6)
+        novelty = np.ones(len(pool))
+        for _ in range(count):
+            if not is_open.any():
+                return
+            best = int(np.where(is_open, worth * novelty, -1).argmax())
+            labels = pool[best].prediction.labels
+            if _RARITY_WEIGHT * rarity[best] > max(_DOUBT_WEIGHT * doubt[best], 0.25):
+                yield pool[best], f"the class {self._class_names[labels[rarities[labels].argmax()]]} is rare"
+            elif _DOUBT_WEIGHT * doubt[best] > novelty[best] / 2:
+                yield pool[best], f"the model is unsure of {console.count(pool[best].doubts, 'box')}"
+            else:
+                yield pool[best], "it is unlike the others"
+            novelty = np.minimum(novelty, np.linalg.norm(looks - looks[best], axis=1) / (1.5 * usual))
+            is_open &= (shapes @ shapes[best] < MIN_CORRELATION) & (digests != digests[best]) & (novelty > 0.02)
+
+    def _candidates(self) -> list[_Candidate]:
+        """Move the new candidates into the pool, but for those that have labels."""
+        copies = resembling([each.facts for each in self._new], self._labelled, COPY_CORRELATION)
+        pairs = zip(self._new, copies, strict=True)
+        fresh = [each for each, is_copy in pairs if not (is_copy or each.facts.digest in self._labelled_digests)]
+        self.left_out += len(self._new) - len(fresh)
+        self._pool, self._new = [*self._pool, *fresh], []
+        return self._pool
+
+
+def _look(thumbnail: np.ndarray) -> np.ndarray:
+    """Describe a picture by where its colours are, and by how much of each it has."""
+    layout = cv2.resize(thumbnail, (4, 4), interpolation=cv2.INTER_AREA).ravel() / 255
+    histogram = np.bincount(thumbnail.reshape(-1, 3) // 64 @ (16, 4, 1), minlength=64) / THUMBNAIL_SIDE**2
+    return np.concatenate([layout / 2, np.sqrt(histogram)], dtype=np.float32)
+
+
+def read_again(picks: Sequence[Pick], pixel_rule: int) -> Iterator[tuple[Frame, Prediction]]:
+    """Yield the picks with their pixels. A video is decoded once more, up to its last pick."""
+    ordered = sorted((pick.prediction for pick in picks), key=lambda each: (each.file or "", each.frame or 0))
+    for file, group in groupby(ordered, lambda each: each.file or ""):
+        wanted = {each.frame: each for each in group}
+        frames = [(None, read_image(file, pixel_rule), 0.0)] if None in wanted else read_video(file, file)
+        for index, image, _ in frames:
+            if (prediction := wanted.pop(index, None)) is not None:
+                yield (frame := Frame(image, file, index)), prediction.with_source(frame)
+            if not wanted:
+                break

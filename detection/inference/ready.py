@@ -1,0 +1,71 @@
+"""The table of ready detectors, which need no training. A new one is one file and one row."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from backbones.weights import WeightsError, download
+from detection.backend.startup import backend_name, start_backend
+from detection.boxes import Size
+from detection.card import Card
+from detection.data.bands import PIXEL_RULE
+from detection.errors import InputError, explained_failure
+
+WEIGHTS_SUFFIX = ".safetensors"
+_COCO_CLASSES = (
+    "person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, stop sign, "
+    "parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, backpack, umbrella, "
+    "handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard, "
+    "surfboard, tennis racket, bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange, "
+    "broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, dining table, toilet, tv, laptop, "
+    "mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, book, clock, vase, scissors, "
+    "teddy bear, hair drier, toothbrush"
+)
+
+
+class ReadyDetector(NamedTuple):
+    module: str  # its `build(weights)` gives a network from pixels to `boxes` and `scores`
+    repository: str
+    marker: tuple[str, list[int]]  # a tensor and its shape, by which a local file is known
+    card: Card
+
+    def load_network(self, weights: Path | None) -> Any:
+        """Build the network from a local file, or else from the hub's."""
+        backend_name()
+        try:
+            weights = weights or download(self.repository, f"give it as MODEL, such as: model{WEIGHTS_SUFFIX}")
+            start_backend()
+            return import_module(self.module).build(weights)
+        except WeightsError as error:
+            raise InputError(str(error).replace("--weights", "MODEL").replace(" Check --backbone.", "")) from error
+
+
+READY = {
+    "coco": ReadyDetector(
+        "detection.model.detr",
+        "facebook/detr-resnet-50",
+        ("class_labels_classifier.weight", [92, 256]),
+        Card(
+            class_names=tuple(_COCO_CLASSES.split(", ")),
+            pixel_rule=PIXEL_RULE,
+            image_size=Size(1333, 800),
+            padded=False,
+            nms_threshold=1,
+            suggested_threshold=0.8,
+            config={"ready": "coco"},
+        ),
+    ),
+}
+
+
+def detector_in(weights: Path) -> ReadyDetector:
+    """Return the ready detector whose published weights this file holds."""
+    backend_name()  # which says what to install where safetensors is absent too
+    from safetensors import safe_open
+
+    with explained_failure(f"{weights} is damaged (REASON). Download it again."), safe_open(weights, "np") as file:
+        shapes = [(name, file.get_slice(name).get_shape()) for name in file.keys()]  # noqa: SIM118  (it is no dict)
+    if row := next((row for row in READY.values() if row.marker in shapes), None):
+        return row
+    known = " or ".join(row.repository for row in READY.values())
+    raise InputError(f"{weights} does not hold a ready detector. Give model{WEIGHTS_SUFFIX} of {known}.")

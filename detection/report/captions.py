@@ -1,0 +1,79 @@
+"""Places the captions of boxes where they hide neither each other nor a small object."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from eval.geometry import area
+
+Colour = tuple[int, int, int]
+_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf", "LiberationSans-Regular.ttf", "NotoSans-Regular.ttf")
+_WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Arial Unicode.ttf")
+_MOST_HIDDEN = 0.25  # of another object's box
+_MOST_TRIED, _LEGEND_ROWS = 300, 12
+
+
+class Mark(NamedTuple):
+    box: np.ndarray
+    colour: Colour
+    name: str = ""
+    detail: str = ""  # such as the score, which is dropped first
+
+
+def write_captions(picture: Image.Image, marks: Sequence[Mark], size: int) -> bool:
+    """Caption the marks in order, each where there is room. Tell whether all got theirs."""
+    named = [index for index, mark in enumerate(marks) if mark.name]
+    obstacles, count = np.array([mark.box for mark in marks]), 0
+    allowances = _MOST_HIDDEN * area(obstacles)
+    for index in named[:_MOST_TRIED]:
+        box, colour, name, detail = marks[index]
+        for text in dict.fromkeys([f"{name} {detail}", detail if detail.startswith("#") else name]):
+            label = _label(text, size, colour)
+            # Above the box, inside it, or below; at its left edge, or its right.
+            spots = [(x, y) for x in (box[0], box[2] - label.width) for y in (box[1] - label.height, box[1], box[3])]
+            low = np.clip(spots, 0, np.maximum(np.subtract(picture.size, label.size), 0)).round()
+            sides = np.minimum(low[:, None] + label.size, obstacles[:, 2:]) - np.maximum(low[:, None], obstacles[:, :2])
+            if (is_free := (np.maximum(sides, 0).prod(axis=2) <= allowances).all(axis=1)).any():
+                x, y = low[is_free.argmax()].astype(int).tolist()
+                picture.paste(label, (x, y))
+                obstacles = np.vstack([obstacles, (x, y, x + label.width, y + label.height)])
+                allowances, count = np.append(allowances, 0), count + 1
+                break
+    return count == len(named)
+
+
+def write_legend(picture: Image.Image, marks: Sequence[Mark]) -> None:
+    """List each colour's class and count, in the corner that has the fewest objects."""
+    rows = Counter((mark.name, mark.colour) for mark in marks if mark.name).most_common(_LEGEND_ROWS)
+    size = max(11, round(max(picture.size) / 70))
+    labels = [_label(f"{count:,} \N{MULTIPLICATION SIGN} {name}", size, colour) for (name, colour), count in rows]
+    extent = np.array([max(label.width for label in labels), sum(label.height for label in labels)])
+    corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * np.maximum(picture.size - extent, 0)
+    boxes = np.array([mark.box for mark in marks])
+    covered = ((boxes[:, 2:] > corners[:, None]) & (boxes[:, :2] < corners[:, None] + extent)).all(axis=2).sum(axis=1)
+    x, y = corners[covered.argmin()].tolist()
+    for number, label in enumerate(labels):
+        picture.paste(label, (x, y + number * label.height))
+
+
+@lru_cache(maxsize=1024)
+def _label(text: str, size: int, colour: Colour) -> Image.Image:
+    text = " ".join(text.split())
+    font = _font(size, _WIDE_FONTS + _FONTS if max(text, default="") >= "\u2e80" else _FONTS)
+    label = Image.new("RGB", (round(font.getlength(text)) + 4, round(1.2 * size) + 1), colour)
+    ImageDraw.Draw(label).text((2, 0), text, fill="black", font=font)
+    return label
+
+
+@cache
+def _font(size: int, names: tuple[str, ...]) -> Any:
+    """Return the first of these fonts that the system has, or else Pillow's own, which has only Latin letters."""
+    for name in names:
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)

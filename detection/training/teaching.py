@@ -1,0 +1,131 @@
+"""--teacher: joins its boxes to a run's dataset, and keeps them in the run's folder, so that it runs only once."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from detection import console
+from detection.card import Card
+from detection.config.options import Options
+from detection.data.checks.inspection import facts_of
+from detection.data.checks.run import group_near_duplicates
+from detection.data.dataset import Dataset, Record, class_counts, unique
+from detection.data.formats.table import format_named
+from detection.data.splits.loading import add_other_datasets, hold_out_validation
+from detection.data.splits.unlabelled import records_of_files, take_unlabelled_files, without_known_images
+from detection.errors import InputError, explained_failure
+from detection.inference.runtimes import open_runtime
+from detection.inference.sources import expand, is_video
+from detection.inference.teacher import Teacher
+from detection.inference.video import read_video
+from detection.report.drawing import as_jpeg
+from detection.storage import atomic, explained_write_errors
+from eval.types import Truth
+
+TEACHER_FILE = "teacher.json"
+_FRAMES_A_SECOND = 2  # more would be near-duplicates
+
+
+class PseudoLabels(msgspec.Struct, kw_only=True):
+    """What `TEACHER_FILE` holds."""
+
+    teacher: str
+    class_names: list[str]
+    thresholds: list[float]
+    # By an image's digest: x1, y1, x2, y2, the class, and whether the teacher is unsure.
+    boxes: dict[str, list[tuple[float, float, float, float, int, bool]]]
+
+
+class Teaching:
+    """Lives as long as the run's plan, since video frames lie in its temporary folder."""
+
+    def __init__(self, options: Options, resumed_folder: Path | None) -> None:
+        self._options, self._frames = options, tempfile.TemporaryDirectory(prefix="boxwright-frames-")
+        self._labels = _read(resumed_folder / TEACHER_FILE) if resumed_folder else None
+        self._runtime = None if self._labels else open_runtime(options.teacher or "")
+        if options.has_no_labels and not options.unlabelled:
+            raise InputError("--teacher needs images. Give --unlabelled SOURCE, or DATA, or both.")
+
+    def teach(self, labelled: Dataset | None, parent: Card | None) -> Dataset:
+        """Return the dataset with the teacher's images in training, and without `labelled` in validation too."""
+        records = self._unlabelled(labelled)
+        labels = self._labels = self._labels or self._ask_teacher(records, labelled)
+        records = [record for record in records if record.digest in labels.boxes]  # a resumed run takes no new ones
+        for record in records:
+            rows = np.reshape(labels.boxes[record.digest], (-1, 6))
+            record.truth = Truth.of(rows[:, :4], rows[:, 4], difficult=rows[:, 5])
+            record.places = np.arange(len(rows))
+        targets = [int((~record.truth.ignored).sum()) for record in records]
+        console.say(
+            f"The teacher gave {console.count(sum(targets), 'box')} in {console.count(len(records), 'image')}, of "
+            f"which {targets.count(0):,} got none. {sum(len(each.truth) for each in records) - sum(targets):,} "
+            "more that it is unsure of are neither targets nor background."
+        )
+        if not any(targets):
+            raise InputError("The teacher found nothing to teach. Check --classes and --unlabelled with `predict`.")
+        dataset = labelled or self._dataset_without_labels(records, labels.class_names, parent)
+        if labelled:
+            dataset.splits["train"] = [*dataset.splits["train"], *records]
+        dataset.records = unique(record for members in dataset.splits.values() for record in members)
+        return dataset
+
+    def save(self, folder: Path) -> None:
+        if self._runtime:
+            with atomic(folder / TEACHER_FILE) as draft:
+                draft.write_bytes(msgspec.json.encode(self._labels))
+
+    def _unlabelled(self, labelled: Dataset | None) -> list[Record]:
+        sources = [str(each) for source in self._options.unlabelled or () for each in expand(source)]
+        if labelled and not sources:
+            sources = take_unlabelled_files(labelled)
+        paths = [
+            path for n, each in enumerate(sources) for path in (self._spool(each, n) if is_video(each) else [each])
+        ]
+        records = records_of_files(paths, skip_bad_files=self._options.skip_bad_files)
+        if not (records := without_known_images(records, labelled) if labelled else records):
+            raise InputError("--teacher has no images to label. Give some that are not in DATA: --unlabelled SOURCE.")
+        return records
+
+    def _spool(self, video: str, number: int) -> Iterator[str]:
+        for index, image, rate in read_video(video, video):
+            if index % max(1, round(rate / _FRAMES_A_SECOND)) == 0:
+                with explained_write_errors(path := Path(self._frames.name, f"video{number}_{index:06d}.jpg")):
+                    path.write_bytes(as_jpeg(image, 95))
+                yield str(path)
+
+    def _ask_teacher(self, records: list[Record], labelled: Dataset | None) -> PseudoLabels:
+        assert self._runtime is not None
+        validation, trained_on = labelled.splits["val"] if labelled else [], set(self._runtime.card.trained_on)
+        if seen := sum(record.digest in trained_on for record in validation):
+            console.warn(f"The teacher was trained on {seen:,} of the validation images, which flatters the student.")
+        teacher = Teacher(self._runtime, self._options.classes, labelled)
+        boxes = {
+            digest: [
+                (*box, *rest)
+                for box, *rest in zip(*(x.tolist() for x in (t.boxes, t.labels, t.difficult)), strict=True)
+            ]
+            for digest, t in teacher.label(records).items()
+        }
+        names, thresholds = teacher.class_names, teacher.thresholds.tolist()
+        return PseudoLabels(teacher=str(self._runtime.path), class_names=names, thresholds=thresholds, boxes=boxes)
+
+    def _dataset_without_labels(self, records: list[Record], names: list[str], parent: Card | None) -> Dataset:
+        options, splits = self._options, {"train": records}
+        format = format_named(options.format)
+        dataset = Dataset(format=format, root=None, class_names=tuple(names), splits=splits, records=records)
+        if not options.classes:  # then, those that it found
+            is_found = class_counts(records, len(names)) > 0
+            dataset.relabel(np.array(names)[is_found].tolist(), np.where(is_found, is_found.cumsum() - 1, -1))
+        group_near_duplicates(facts_of(records), options.group_by)
+        hold_out_validation(dataset, options, parent)
+        add_other_datasets(dataset, options, parent)
+        console.say("There are no labels, so the score is agreement with the teacher, who may be wrong too.")
+        return dataset
+
+
+def _read(path: Path) -> PseudoLabels:
+    with explained_failure(f"Cannot resume without the teacher's boxes in {path} (REASON). Restore that file."):
+        return msgspec.json.decode(path.read_bytes(), type=PseudoLabels)

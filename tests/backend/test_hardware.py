@@ -1,0 +1,90 @@
+"""What a machine with a GPU, or with Windows' rules for files, would meet. Stand-ins play both."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from detection.backend.cluster import Worker
+from detection.backend.hardware import why_gpus_are_missing
+from detection.config.options import Options
+from detection.storage import write_text
+from detection.training import device
+from helpers import python, write
+
+
+@pytest.fixture
+def card(tmp_path, monkeypatch):
+    def install(line):
+        write(tmp_path / "bin/nvidia-smi", f"#!/bin/sh\necho '{line}'\n").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+    return install
+
+
+def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeypatch):
+    card("Tesla T4, 15360, 7.5")
+    monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 0)
+    assert device.device_defaults(Options(), {}, Worker()) == {}
+    assert "Tesla T4, which is unused" in capsys.readouterr().err
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert "only under WSL2" in why_gpus_are_missing(0, "tensorflow")
+
+
+@pytest.mark.parametrize(
+    ("line", "batch_size", "precision"),
+    [
+        ("Tesla T4, 15360, 7.5", 16, "mixed_float16"),
+        ("RTX 3060, 12288, 8.6", 8, "mixed_bfloat16"),
+        ("GTX 1060, 6144, 6.1", 4, "float32"),
+    ],
+)
+def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch):
+    card(line)
+    monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
+    defaults = device.device_defaults(Options(), {}, Worker())
+    assert (defaults["batch_size"], defaults["precision"]) == (batch_size, precision)
+    assert device.device_defaults(Options(devices="cpu"), {}, Worker()) == {}
+
+
+def test_a_file_that_is_open_elsewhere_ends_nothing(tmp_path, monkeypatch, capsys):
+    history, replace = write(tmp_path / "history.csv", "old"), Path.replace
+
+    def as_on_windows(draft, target):
+        if target == history:
+            raise PermissionError(13, "Access is denied")
+        return replace(draft, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", as_on_windows)
+        write_text(history, "new", for_viewing=True)
+    assert (history.read_text(), (tmp_path / "history.new.csv").read_text()) == ("old", "new")
+    assert "is open in another program" in capsys.readouterr().err
+    write_text(history, "newer", for_viewing=True)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("history.csv", "newer")]
+
+
+OVERFLOW = """
+import keras, tensorflow as tf
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+from detection.model.optimizer import DetectorAdamW, ReplicaLossScale
+strategy = tf.distribute.MirroredStrategy(["/CPU:0", "/CPU:1"])
+with strategy.scope():
+    weight, optimizer = keras.Variable([1.0]), ReplicaLossScale(DetectorAdamW(learning_rate=0.5), initial_scale=8)
+    optimizer.build([weight])
+for second in (float("inf"), 1.0):
+    gradients = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant([[1.0, second][context.replica_id_in_sync_group]])
+    )
+    tf.function(lambda: strategy.run(lambda gradient: optimizer.apply([gradient], [weight]), [gradients]))()
+    print(round(float(weight.numpy()[0]), 3), float(optimizer.dynamic_scale.numpy()))
+"""
+
+
+def test_an_overflow_on_the_second_device_skips_the_step():
+    said = python(OVERFLOW)
+    assert said.out.splitlines() == ["1.0 4.0", "0.5 4.0"], said.err[-2000:]

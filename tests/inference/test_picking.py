@@ -1,0 +1,56 @@
+import shutil
+
+import cv2
+import numpy as np
+
+from detection.card import Card
+from detection.data.images import read_image
+from detection.inference import picking
+from detection.inference.prediction import Prediction
+from detection.inference.sources import Frame
+from eval.types import Detections
+from helpers import cli, load_whole, noise, write_image
+
+
+def picker_after(count, frames):
+    """`frames` are pixels, scores and labels. The threshold is 0.5."""
+    picker = picking.Picker(count, Card(class_names=("common", "rare"), image_size=(64, 64)), ("common", "rare"), 0.5)
+    for index, (pixels, scores, labels) in enumerate(frames):
+        found = {"boxes": np.zeros((len(scores), 4)), "scores": np.array(scores), "labels": np.array(labels, int)}
+        frame, rest = Frame(pixels, "clip", index), {"unsure": Detections.of(), "_class_names": ()}
+        picker.add(frame, Prediction(**found, file="clip", frame=index, _source=frame, **rest))
+    return picker
+
+
+def test_each_pick_has_its_reason():
+    frames = [(noise(seed), [0.99] * 3, [0] * 3) for seed in range(20)]
+    frames[5], frames[9] = (noise(5), [0.51] * 4, [0] * 4), (noise(9), [0.99], [1])
+    reasons = {pick.prediction.frame: pick.reason for pick in picker_after(3, frames).picks()}
+    assert (reasons.pop(5), reasons.pop(9)) == ("the model is unsure of 4 boxes", "the class rare is rare")
+    assert list(reasons.values()) == ["it is unlike the others"]
+
+
+def test_a_brief_scene_survives_a_long_still_one_in_a_bounded_pool(monkeypatch):
+    monkeypatch.setattr(picking, "_POOL", 20)
+    picker = picker_after(5, [(noise(index == 30) // 2 + index % 3, [], []) for index in range(300)])
+    assert len(picker._pool) + len(picker._new) <= 40
+    assert sorted(pick.prediction.frame == 30 for pick in picker.picks()) == [False, True]
+
+
+def test_only_new_images_are_picked_and_written(overfitted, shapes, tmp_path):
+    shutil.copytree(shapes / "JPEGImages", "pool")
+    write_image(tmp_path / "pool/train_again.png", read_image("pool/train_000.jpg"))
+    write_image(tmp_path / "pool/val_twin.png", read_image("pool/val_000.jpg") // 2)
+    video = cv2.VideoWriter("pool/clip.avi", cv2.VideoWriter.fourcc(*"MJPG"), 5, (120, 80))
+    for seed in (1, 1, 1, 2):
+        video.write(noise(seed))
+    video.release()
+    said = cli("predict", overfitted.folder, "pool", "--pick", 30, "--save-as", "voc", "--output", "out", "--json")
+    files = [row["file"] for row in said.json["picked"]]
+    assert (len(files), files.count("pool/clip.avi"), said.status) == (7, 2, 0)
+    assert not any("train" in file for file in files)
+    assert all(row["reason"] for row in said.json["picked"])
+    assert (
+        len(load_whole({"format": "voc", "data": "out/labels"}).records) == len(list(tmp_path.glob("out/*.jpg"))) == 7
+    )
+    assert np.abs(read_image("out/labels/clip_000003.jpg")[..., ::-1] - noise(2).astype(int)).mean() < 5
