@@ -2,13 +2,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+OLDEST := tensorflow==2.20.0 keras==3.13.2
+
+.PHONY: demo test lint test-runtime test-jax test-torch test-oldest notebook
 
 demo: .venv/.installed
 	$(BIN)/python train.py voc --backbone resnet50
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python $(PYTEST)
+
+# The tests that are marked as needing TensorFlow are skipped.
+test-jax test-torch: .venv/.installed-dev
+	KERAS_BACKEND=$(@:test-%=%) $(BIN)/python $(PYTEST)
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --editable ".[onnx,litert,heic,wandb,track,test]" $(OLDEST)
+	.venv-oldest/bin/python $(PYTEST) --ignore tests/backend/test_backends.py
+
+test-runtime:
+	$(PYTHON) -m venv --clear .venv-runtime
+	.venv-runtime/bin/python -m pip install --quiet ./runtime
+	.venv-runtime/bin/python -I runtime/check.py
+
+notebook: .venv/.installed
+	$(BIN)/python -m pip install --quiet nbconvert ipykernel
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --inplace \
+		--ClearMetadataPreprocessor.enabled=True examples/labelling_loop.ipynb
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
