@@ -5,12 +5,15 @@ BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 OLDEST := tensorflow==2.20.0 keras==3.13.2
 
-.PHONY: demo test lint test-runtime test-jax test-torch test-oldest notebook
+.PHONY: demo test test-all lint test-runtime test-jax test-torch test-oldest notebook
 
 demo: .venv/.installed
 	$(BIN)/python train.py voc --backbone resnet50
 
 test: .venv/.installed-dev
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+test-all: .venv/.installed-dev
 	$(BIN)/python $(PYTEST)
 
 # The tests that are marked as needing TensorFlow are skipped.

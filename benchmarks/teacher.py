@@ -12,7 +12,7 @@ from subsets import write_subset
 
 from boxwright import load_dataset
 
-_STUDENT = ("--preset", "fast", "--epochs", 10, "--steps-per-epoch", 150, "--eval-every", 2)
+_STUDENT = ("--preset", "fast", "--epochs", 8, "--steps-per-epoch", 125, "--eval-every", 4)
 _TEACHER = ("--preset", "balanced", "--epochs", 4, "--steps-per-epoch", 150, "--eval-every", 1, "--views", 4)
 
 

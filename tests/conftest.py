@@ -10,18 +10,22 @@ from filelock import FileLock
 import detection  # noqa: F401  (it quiets TensorFlow, also for the processes that tests start)
 from backbones import compact
 from boxwright import train
+from detection.backend.startup import backend_name
 from detection.boxes import Size
 from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.formats.sample import write_sample
 from helpers import FEW_STAGES
 
-_SLOWEST = ("distribution", "train", "export", "stored_features", "promises", "resume", "wiring", "own_parts")
+_SLOWEST = ("export", "backends", "train", "promises", "distribution", "resume", "stored_features", "predict", "wiring")
 
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the test processes end together."""
     places = {f"test_{name}": place for place, name in enumerate(_SLOWEST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    for item in items if backend_name() != "tensorflow" else ():
+        if item.get_closest_marker("tensorflow"):
+            item.add_marker(pytest.mark.skip("needs the TensorFlow backend"))
 
 
 @pytest.fixture(scope="session", autouse=True)

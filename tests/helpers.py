@@ -29,6 +29,11 @@ TINY = {"backbone": "compact", "fpn": "simple", "width": 16, "image_size": 64, "
 FEW_STAGES = ((16, 0), (32, 0), (32, 0), (32, 0))
 
 
+def slow(*values):
+    """A case that `make test` leaves to `make test-all`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def public_data(name):
     path = Path(os.environ.get("BOXWRIGHT_TEST_DATA", ROOT.parent / "shared" / "data"), name).absolute()
     if not path.exists():

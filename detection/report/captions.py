@@ -15,7 +15,7 @@ Colour = tuple[int, int, int]
 _FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf", "LiberationSans-Regular.ttf", "NotoSans-Regular.ttf")
 _WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Arial Unicode.ttf")
 _MOST_HIDDEN = 0.25  # of another object's box
-_MOST_TRIED, _LEGEND_ROWS = 300, 12
+_MOST_TRIED, _LEGEND_ROWS = 1000, 12
 
 
 class Mark(NamedTuple):

@@ -36,7 +36,7 @@ def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None,
         boxes, pen = np.array([mark.box for mark in marks]), ImageDraw.Draw(picture)
         # Lines and letters follow the picture's size only as far as its objects are large enough for them.
         usual_side, longest = float(np.median(np.sqrt(area(boxes)))), max(picture.size)
-        thickness = max(1 + (usual_side > 16), round(min(longest / 330, usual_side / 16)))
+        thickness = max(1 + (usual_side > 16), round(min(longest / 330, max(usual_side / 16, longest / 1200))))
         for mark in marks:
             pen.rectangle(mark.box.tolist(), outline=mark.colour, width=thickness)
         size = max(11, round(min(longest / 55, max(usual_side / 3, longest / 250))))

@@ -52,7 +52,8 @@ def _add_marker(chart: leather.Chart, name: str, x: float, top: float, colour: s
 
 
 def _svg(chart: leather.Chart) -> bytes:
-    root = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {_WIDTH} {_HEIGHT}")
+    """The picture is wider than the chart, whose legend starts at the axis but wraps at the whole width."""
+    root = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {_WIDTH + 60} {_HEIGHT}")
     root.append(chart.to_svg_group(_WIDTH, _HEIGHT))
     return tostring(root)
 

@@ -23,6 +23,7 @@ def write_weights_like_imagenets(model, path):
 
 
 @pytest.mark.parametrize("title", ["MobileNetV2", "MobileNetV3Small", "MobileNetV3Large", "EfficientNetB0"])
+@pytest.mark.slow
 def test_features_equal_those_of_keras_with_imagenet_weights(title, tmp_path, monkeypatch):
     name, make, path = title.lower(), getattr(keras.applications, title), str(tmp_path / "weights.h5")
     keras.utils.set_random_seed(0)

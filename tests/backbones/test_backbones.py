@@ -50,6 +50,7 @@ def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 5, 8), (1, 1, 1, 3), (1, 1, 2, 3)])
+@pytest.mark.tensorflow
 def test_fused_batch_norm_is_keras_batch_norm(shape):
     x, slope = (tf.constant(np.random.default_rng(seed).normal(2, 3, shape), tf.float32) for seed in (0, 1))
     seen = []

@@ -11,6 +11,8 @@ from helpers import finish, python, start_run
 EVALUATE = """
 import sys; sys.modules["tensorflow"] = None
 from detection.cli import main
+
+pytestmark = pytest.mark.tensorflow
 main(["export", sys.argv[1], "--output", "m.onnx"])
 main(["evaluate", sys.argv[1], "voc", sys.argv[2], "--split", "train", "--json"])
 """

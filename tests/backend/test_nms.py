@@ -9,6 +9,8 @@ from detection.backend.tf import postprocess
 from detection.boxes import Size
 from detection.card import Card, ExportFacts
 
+pytestmark = pytest.mark.tensorflow
+
 CARD = Card(class_names=("a", "b"), image_size=Size(100, 100), max_detections=20)
 FACTS = ExportFacts(format="", score_threshold=0.05, nms_threshold=0.6)
 

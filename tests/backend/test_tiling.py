@@ -10,6 +10,8 @@ from detection.data.batches.tiling import batches_of, views_of
 from eval.runner import collect, unpack
 from eval.types import Truth
 
+pytestmark = pytest.mark.tensorflow
+
 TILE, OBJECTS = Size(64, 48), 12
 
 

@@ -20,7 +20,9 @@ from detection.inference.runtimes import open_runtime
 from detection.snapshot import save_snapshot
 from eval.geometry import iou
 from eval.runner import unpack
-from helpers import ROOT, cli, cli_without_tensorflow, python, small_network
+from helpers import ROOT, cli, cli_without_tensorflow, python, slow, small_network
+
+pytestmark = pytest.mark.tensorflow
 
 FILES = {"keras": "m.keras", "savedmodel": "m", "onnx": "m.onnx", "litert": "m.tflite"}
 
@@ -110,7 +112,7 @@ def test_a_fixed_graph_without_nms_runs_in_opencv(overfitted, snapshot, picture)
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "share"), [("onnx", "int8", 0.32), ("litert", "int8", 0.32), ("onnx", "fp16", 0.55)]
+    ("name", "kind", "share"), [("onnx", "int8", 0.32), slow("litert", "int8", 0.32), slow("onnx", "fp16", 0.55)]
 )
 def test_quantized_files_are_small_and_nearly_as_good(name, kind, share, overfitted, snapshot, shapes):
     said = cli("export", overfitted.folder, "--format", name, "--quantize", kind, "--json")
@@ -137,7 +139,9 @@ def swap_colours(network):
     return network
 
 
-@pytest.mark.parametrize("fault", ["the writer", "folding", "the network before folding", "nothing is found"])
+@pytest.mark.parametrize(
+    "fault", ["the writer", *map(slow, ["folding", "the network before folding", "nothing is found"])]
+)
 def test_a_spoiled_export_is_an_error_and_leaves_no_file(fault, overfitted, tmp_path, monkeypatch):
     weights, fold, write = folding._folded_weights, folding.fold_batch_norms, keras_file.write
     if fault == "folding":
@@ -153,6 +157,7 @@ def test_a_spoiled_export_is_an_error_and_leaves_no_file(fault, overfitted, tmp_
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_an_export_of_a_model_with_only_faint_scores_is_still_checked(shapes, tmp_path, monkeypatch):
     model, _ = build_models(load_dataset("voc", shapes), backbone="compact", fpn="simple", image_size=64)
     save_snapshot(model, tmp_path / "untrained.keras")
@@ -191,6 +196,7 @@ def test_refusals(overfitted, monkeypatch):
         detector.export("m.onnx")
 
 
+@pytest.mark.slow
 def test_a_transformer_exports_or_is_refused_before_the_work(shapes, tmp_path, monkeypatch):
     """Untrained, its boxes reach far into the letterbox's padding, which must not count as a mismatch."""
     for name, value in {"_WIDTH": 24, "_DEPTH": 4, "_TAPS": (1, 2, 3, 4)}.items():  # the real one takes a minute

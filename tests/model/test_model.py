@@ -77,6 +77,7 @@ def test_background_is_learnt_unless_it_is_ignored():
 
 
 @pytest.mark.parametrize("size", [(640, 480), (97, 1003), (4000, 37), (96, 64), (5, 3)])
+@pytest.mark.tensorflow
 def test_the_graph_letterboxes_as_the_host_does(size):
     image = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
     on_host, scale = letterbox(image, Size(96, 64))
@@ -101,6 +102,7 @@ def test_snapshots_with_code_or_from_the_future_are_refused(overfitted, tmp_path
         load_network(tmp_path / "changed.keras")
 
 
+@pytest.mark.tensorflow
 def test_the_sides_loss_is_least_where_the_decoded_box_is_true():
     """Gradient descent on the bins alone, for boxes far smaller and far larger than a stride."""
     boxes = np.float32([[[2, 3, 5, 9], [-100, -30, 200, 60], [5, 1, 7, 30]]]).reshape(3, 1, 4)

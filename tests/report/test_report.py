@@ -5,9 +5,13 @@ import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from PIL import Image
 
+from detection.report.captions import Mark, write_captions
 from detection.training.state import write_history
+from eval.geometry import intersection
 from helpers import cli, coco_file, write, write_image
 
 MARKUP = '<script>alert("$x^$")</script>'
@@ -63,3 +67,14 @@ def test_no_cell_of_the_history_is_a_formula(tmp_path):
     write_history(tmp_path, [{"epoch": 1, "AP/=1+1": 0.5, "=mine": 2}])
     with (tmp_path / "history.csv").open() as file:
         assert next(csv.reader(file))[-2:] == ["'=mine", "AP/=1+1"]
+
+
+def test_captions_hide_neither_each_other_nor_small_objects(monkeypatch):
+    corners = np.random.default_rng(0).uniform(0, 580, (120, 2))
+    marks = [Mark(box, (255, 0, 0), "person", "0.87") for box in np.hstack([corners, corners + 24])]
+    picture, placed = Image.new("RGB", (640, 640)), []
+    monkeypatch.setattr(picture, "paste", lambda label, at: placed.append([*at, *np.add(at, label.size)]))
+    assert not write_captions(picture, marks, 12)
+    assert len(placed) > 30
+    assert np.count_nonzero(intersection(np.array(placed), np.array(placed))) == len(placed)
+    assert intersection(np.array(placed), np.array([mark.box for mark in marks])).max() <= 24 * 24 / 4

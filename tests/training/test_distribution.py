@@ -9,6 +9,8 @@ import pytest
 import helpers
 from helpers import TINY, cli, finish, flags
 
+pytestmark = pytest.mark.tensorflow
+
 # Four epochs of two steps, after which the scripted score stops the run.
 OPTIONS = {"epochs": 9, "steps_per_epoch": 2, "patience": 2, "resume": True}
 # Sums in another order round differently. In about one run of fifteen that tips a ReLU over its kink, whose gradient
@@ -46,6 +48,7 @@ def assert_same(run, alone):
         assert [row[key] for row in run["history"]] == pytest.approx([row[key] for row in alone["history"]], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_devices_train_as_one(alone, shapes):
     assert_same(outcome(start_run(shapes, OPTIONS, devices=2)), alone)
 
@@ -57,6 +60,7 @@ def test_two_workers_train_as_one(alone, shapes):
     assert other["run"] is None
 
 
+@pytest.mark.slow
 def test_a_killed_worker_ends_the_other_and_one_alone_resumes(alone, shapes):
     chief, other = map(finish, start_workers(shapes, "run", DIE_AT_STEP="5"))
     assert (chief.status, other.status) == (1, -signal.SIGKILL)
@@ -68,3 +72,10 @@ def test_a_missing_gpu_is_named(shapes):
     said = cli("train", "voc", shapes, *flags(TINY), "--devices", "63")
     assert said.status == 2
     assert "no GPU 63" in said.err
+
+
+@pytest.mark.slow
+def test_two_devices_in_half_precision_stay_finite_and_exit(shapes):
+    run = outcome(start_run(shapes, OPTIONS | {"precision": "mixed_float16", "steps_per_epoch": 5}, devices=2))
+    assert np.isfinite(run["weights"]).all()
+    assert run["history"][-1]["loss"] < run["history"][0]["loss"]

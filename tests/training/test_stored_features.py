@@ -133,6 +133,7 @@ def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):
     assert np.abs(with_gradient.numpy() - before).max() == pytest.approx(1e-3 * shares["block1"], rel=0.02)
 
 
+@pytest.mark.slow
 def test_balanced_starts_from_a_trained_neck():
     """It finds raccoons before it has learnt any, and VOC has no such class."""
     data = public_data("raccoon")
@@ -140,3 +141,11 @@ def test_balanced_starts_from_a_trained_neck():
     run = train("voc", data, preset="balanced", snapshot_format="h5", **options)
     assert run.mAP > 0.5
     assert not load_network(run.best_snapshot)[0].get_layer("block12").trainable
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fpn", ["fpn", "pan", "bifpn", "simple"])
+def test_dinov2_trains_on_tiles_under_every_neck(fpn, shapes):
+    options = {"fpn": fpn, "tile": 72, "epochs": 1, "steps_per_epoch": 25, "views": 1, "pictures_every": 0}
+    run = train("voc", shapes, preset="balanced", val_split="train", **options)
+    assert 0 < run.mAP == pytest.approx(load(run.folder).evaluate("voc", shapes)["mAP"], abs=1e-3)

@@ -20,7 +20,7 @@ from detection.training import fitting
 from detection.training.callbacks.steps import StepMeter
 from detection.training.schedule import Schedule, plan_augmentation
 from detection.training.state import Position
-from helpers import TINY, cli, config_of, flags, noise, public_data, python, write, write_voc
+from helpers import TINY, cli, config_of, flags, noise, public_data, python, slow, write, write_voc
 
 SHORT = TINY | {"epochs": 1, "steps_per_epoch": 2}
 
@@ -45,6 +45,7 @@ def test_a_fresh_process_gives_the_logged_map_in_any_order_without_noise(overfit
     ]
 
 
+@pytest.mark.tensorflow
 def test_a_watched_run_from_a_config_file(shapes, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     options = TINY | {"epochs": 9, "steps_per_epoch": 3, "steps_per_execution": 2, "eval_every": 2, "val_loss": True}
@@ -129,7 +130,7 @@ def test_the_rate_warms_up_and_decays():
 
 @pytest.mark.parametrize(
     "options",
-    [{"precision": "mixed_float16"}, {"precision": "mixed_bfloat16"}, {"xla": True, "accumulate": 2}],
+    [{"precision": "mixed_float16"}, slow({"precision": "mixed_bfloat16"}), slow({"xla": True, "accumulate": 2})],
     ids=str,
 )
 def test_precisions_and_xla_learn_with_one_trace(shapes, options):
@@ -154,6 +155,7 @@ def test_precisions_and_xla_learn_with_one_trace(shapes, options):
     assert seen == {"boxes": "float32", "logits_8": half, "jit": "xla" in options}
 
 
+@pytest.mark.slow
 def test_an_image_with_2000_boxes_trains_with_none_dropped(tmp_path):
     boxes = [("dot", 1 + 6 * x, 1 + 6 * y, 5 + 6 * x, 5 + 6 * y) for x in range(50) for y in range(40)]
     write_voc(tmp_path / "data", "full", *boxes, pixels=noise(0, (320, 256)))
@@ -170,6 +172,7 @@ def test_an_image_with_2000_boxes_trains_with_none_dropped(tmp_path):
     assert np.isfinite(run.history[0]["loss"])
 
 
+@pytest.mark.slow
 def test_tiny_coco_trains_and_scores():
     said = cli("train", "coco", public_data("tiny_coco"), *flags(SHORT), "--json")
     assert (said.status, said.json["protocol"]) == (0, "coco")
@@ -194,6 +197,7 @@ def test_an_image_that_vanishes_in_mid_run_is_named(shapes, tmp_path):
         train("voc", data, callbacks=[vanish], **SHORT)
 
 
+@pytest.mark.tensorflow
 def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
     monkeypatch.setattr(StepMeter, "before_step", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
     said = cli("train", "voc", shapes, *flags(SHORT))
@@ -201,6 +205,7 @@ def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
     assert "lower --batch-size" in said.err
 
 
+@pytest.mark.tensorflow
 def test_forced_onednn_never_gets_a_single_image(monkeypatch):
     """With it, some processors take hundreds of times as long for one image as for two."""
     run = functions.image_function(lambda images: {"seen": tf.fill(tf.shape(images)[:1], tf.shape(images)[0])}, [])
@@ -209,6 +214,7 @@ def test_forced_onednn_never_gets_a_single_image(monkeypatch):
     assert [run(np.zeros((count, 8, 8, 3), np.uint8))["seen"].tolist() for count in (1, 3)] == [[2], [3, 3, 3]]
 
 
+@pytest.mark.slow
 def test_a_mixed_precision_run_exports_and_is_fine_tuned_in_float32(shapes):
     run = train("voc", shapes, precision="mixed_bfloat16", **SHORT)
     exported, _ = load_network(load(run.folder).export("detector.keras"))

@@ -1,0 +1,29 @@
+import keras
+import numpy as np
+
+from boxwright import load, train
+from detection.snapshot import load_network
+from detection.storage import read_tree
+from detection.training import compaction
+from helpers import TINY
+
+
+def test_a_finished_run_keeps_under_four_times_its_weights_and_can_go_on(shapes, monkeypatch):
+    monkeypatch.setattr(compaction, "_NEGLIGIBLE_BYTES", 0)
+    options = TINY | {"width": 192, "steps_per_epoch": 2, "snapshot_path": "run", "resume": True}
+    run = train("voc", shapes, epochs=2, **options)
+    network, _ = load_network(run.best_snapshot)
+    assert sum(path.stat().st_size for path in run.folder.rglob("*")) < 4 * 4 * network.count_params()
+    assert keras.saving.load_model(run.best_snapshot).optimizer.iterations.numpy() == 2 * run.best_epoch
+    assert load("run").evaluate("voc", shapes)["mAP"] == run.mAP
+    longer = train("voc", shapes, epochs=3, **options)
+    assert longer.history[:2] == run.history
+    assert longer.history[2]["loss"] < 1.1 * run.history[1]["loss"]
+
+
+def test_frozen_weights_are_in_no_epochs_state(shapes):
+    run = train("voc", shapes, **TINY | {"freeze_backbone": True, "epochs": 2, "steps_per_epoch": 1})
+    state, frozen = (read_tree(run.folder / "state" / name) for name in ("00000002.npz", "frozen/weights.npz"))
+    weights = load_network(run.last_snapshot)[0].get_weights()
+    assert [place for place, value in enumerate(state["weights"]) if value is None] == state["frozen"] != []
+    np.testing.assert_equal(frozen["weights"], [weights[place] for place in state["frozen"]])
