@@ -75,7 +75,9 @@ def load_network(path: Path, custom_objects: CustomObjects = None) -> tuple["ker
 
 def network_from_config(config: dict[str, Any], source: object, custom_objects: CustomObjects = None) -> "keras.Model":
     with _known_objects_only(config, source, custom_objects) as saving:
-        return saving.deserialize_keras_object(config, safe_mode=True)
+        from detection.model.older_keras import without_newer_defaults
+
+        return saving.deserialize_keras_object(without_newer_defaults(config), safe_mode=True)
 
 
 @contextmanager

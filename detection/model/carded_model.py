@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 
 from detection.card import Card
+from detection.model.older_keras import without_newer_defaults
 
 
 class CardedModel(keras.Model):
@@ -24,5 +25,5 @@ class CardedModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        network = keras.saving.deserialize_keras_object(config["network"])
+        network = keras.saving.deserialize_keras_object(without_newer_defaults(config["network"]))
         return cls(network, Card.from_json(config["card"]))

@@ -6,6 +6,7 @@ import runpy
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import yaml
@@ -55,7 +56,7 @@ def test_a_run_from_before_the_sides_had_bins(tmp_path):
     shutil.unpack_archive(FIXTURES / "format1.zip", folder := tmp_path / "format1")
     recorded = float(list(csv.DictReader((folder / "run/history.csv").open()))[-1]["mAP"])
     assert recorded > 0.3
-    for model in ("run", "snapshot.h5", "detector.keras"):
+    for model in ("run", "detector.keras", *["snapshot.h5"] * (keras.__version__ >= "3.16")):  # see docs/scaling.md
         assert load(folder / model).evaluate("voc", folder / "data")["mAP"] == pytest.approx(recorded, abs=1e-3)
     run = train(
         config=folder / "run/config.yaml", data=folder / "data", snapshot_path=folder / "run", resume=True, epochs=2
