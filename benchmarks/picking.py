@@ -5,7 +5,6 @@ A model learns 40 images. Then 60 more are chosen in each way, and a new model l
 
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from common import DATA, row
@@ -19,20 +18,15 @@ from detection.inference.sources import Frame
 _OPTIONS = {"preset": "balanced", "image_size": 224, "views": 2, "epochs": 1, "steps_per_epoch": 300}
 _QUIET = {"verbose": 0, "pictures_every": 0, "resume": True}
 _FIRST, _ADDED, _SEEDS = 40, 60, (0, 1, 2)
-_WEIGHTS = {"variety": 0.0, "doubt, rarity and variety": 1.0}
 
 
 def choices(run: Path, pool: list, seed: int) -> dict[str, list]:
     detector, by_path = load(run), {record.path: record for record in pool}
-    predictions = detector.predict(list(by_path))
-    chosen = {"random": list(np.random.default_rng(seed).permutation(pool)[:_ADDED])}
-    for name, weight in _WEIGHTS.items():
-        with patch.multiple(picking, _DOUBT_WEIGHT=weight, _RARITY_WEIGHT=weight):
-            picker = picking.Picker(_ADDED, detector.runtime.card, detector.class_names, detector.suggested_threshold)
-            for prediction in predictions:
-                picker.add(Frame(None, prediction.file), prediction)
-            chosen[name] = [by_path[pick.prediction.file] for pick in picker.picks()]
-    return chosen
+    picker = picking.Picker(_ADDED, detector.runtime.card, detector.class_names, detector.suggested_threshold)
+    for prediction in detector.stream(list(by_path)):
+        picker.add(Frame(None, prediction.file), prediction)
+    picked = [by_path[pick.prediction.file] for pick in picker.picks()]
+    return {"random": list(np.random.default_rng(seed).permutation(pool)[:_ADDED]), "picked": picked}
 
 
 def trial(name: str, seed: int, folder: Path) -> None:

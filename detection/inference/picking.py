@@ -1,4 +1,7 @@
-"""Chooses the images most worth labelling: a core-set (Sener and Savarese 2018), weighted by doubt and rarity."""
+"""Chooses the images most worth labelling: a core-set (Sener and Savarese 2018) by colour and layout.
+
+Weighting it by the model's doubt gains nothing (docs/benchmarks.md), so doubt and rarity only explain a pick.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +25,7 @@ from detection.inference.sources import Frame
 from detection.inference.video import read_video
 
 _POOL = 1000  # candidates that are kept; when there are twice as many, the best half stays
-_DOUBT_WEIGHT = _RARITY_WEIGHT = 1.0
+_LEAST_NOVELTY = 0.02  # tells blank pictures as duplicates, which have no outline to correlate
 _RARE_SHARE = 0.5  # of the mean class's boxes
 
 
@@ -68,40 +71,39 @@ class Picker:
         self._boxes += np.bincount(prediction.labels, minlength=len(self._boxes))
         self._new.append(_Candidate(prediction.with_source(Frame(None)), facts, _look(small), int(doubts)))
         if len(self._new) >= (size := max(_POOL, self._count)):
-            self._pool = [candidate for candidate, _ in self._best(size)]
+            self._pool = list(self._most_varied(size))
 
     def picks(self) -> list[Pick]:
         """Return the picks, the most useful first. There are fewer than asked for if the rest are near-duplicates."""
-        return [Pick(candidate.prediction, reason) for candidate, reason in self._best(self._count)]
+        return [Pick(each.prediction, self._reason(each)) for each in self._most_varied(self._count)]
 
-    def _best(self, count: int) -> Iterator[tuple[_Candidate, str]]:
+    def _most_varied(self, count: int) -> Iterator[_Candidate]:
+        """Yield each time the candidate that is furthest from all before it."""
         if not (pool := self._candidates()):
             return
         looks, shapes = np.stack([each.look for each in pool]), outlines([each.facts for each in pool])
         digests = np.array([each.facts.digest for each in pool])
-        rarities = np.maximum(
-            0, 1 - self._boxes / max(_RARE_SHARE * self._boxes.sum() / max((self._boxes > 0).sum(), 1), 1)
-        )
-        rarity = np.array([rarities[each.prediction.labels].max(initial=0) for each in pool])
-        doubt = np.log1p([each.doubts for each in pool])
-        doubt /= max(doubt.max(), 1)
-        worth, is_open = 0.25 + _DOUBT_WEIGHT * doubt + _RARITY_WEIGHT * rarity, np.ones(len(pool), bool)
-        # How far each is from the nearest pick, which is bounded so that no oddity wins by that alone.
-        usual = max(float(np.median(np.linalg.norm(looks - looks.mean(axis=0), axis=1))), 1e-6)
-        novelty = np.ones(len(pool))
+        # Distances count only up to this, so that no oddity wins by being very odd.
+        far = 1.5 * max(float(np.median(np.linalg.norm(looks - looks.mean(axis=0), axis=1))), 1e-6)
+        novelty, is_open = np.ones(len(pool)), np.ones(len(pool), bool)
         for _ in range(count):
             if not is_open.any():
                 return
-            best = int(np.where(is_open, worth * novelty, -1).argmax())
-            labels = pool[best].prediction.labels
-            if _RARITY_WEIGHT * rarity[best] > max(_DOUBT_WEIGHT * doubt[best], 0.25):
-                yield pool[best], f"the class {self._class_names[labels[rarities[labels].argmax()]]} is rare"
-            elif _DOUBT_WEIGHT * doubt[best] > novelty[best] / 2:
-                yield pool[best], f"the model is unsure of {console.count(pool[best].doubts, 'box')}"
-            else:
-                yield pool[best], "it is unlike the others"
-            novelty = np.minimum(novelty, np.linalg.norm(looks - looks[best], axis=1) / (1.5 * usual))
-            is_open &= (shapes @ shapes[best] < MIN_CORRELATION) & (digests != digests[best]) & (novelty > 0.02)
+            yield pool[best := int(np.where(is_open, novelty, -1).argmax())]
+            novelty = np.minimum(novelty, np.linalg.norm(looks - looks[best], axis=1) / far)
+            is_open &= (
+                (shapes @ shapes[best] < MIN_CORRELATION) & (digests != digests[best]) & (novelty > _LEAST_NOVELTY)
+            )
+
+    def _reason(self, candidate: _Candidate) -> str:
+        usual = self._boxes.sum() / max(np.count_nonzero(self._boxes), 1)
+        labels = np.unique(candidate.prediction.labels)
+        parts = ["it is unlike the other picks"]
+        if rare := [self._class_names[label] for label in labels if self._boxes[label] < _RARE_SHARE * usual]:
+            parts.append(f"it has a rare class: {console.some(rare, 3)}")
+        if candidate.doubts:
+            parts.append(f"the model is unsure of {console.count(candidate.doubts, 'box')}")
+        return "; ".join(parts)
 
     def _candidates(self) -> list[_Candidate]:
         """Move the new candidates into the pool, but for those that have labels."""

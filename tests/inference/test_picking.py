@@ -25,9 +25,16 @@ def picker_after(count, frames):
 def test_each_pick_has_its_reason():
     frames = [(noise(seed), [0.99] * 3, [0] * 3) for seed in range(20)]
     frames[5], frames[9] = (noise(5), [0.51] * 4, [0] * 4), (noise(9), [0.99], [1])
-    reasons = {pick.prediction.frame: pick.reason for pick in picker_after(3, frames).picks()}
-    assert (reasons.pop(5), reasons.pop(9)) == ("the model is unsure of 4 boxes", "the class rare is rare")
-    assert list(reasons.values()) == ["it is unlike the others"]
+    picks = picker_after(20, frames).picks()
+    reasons = {pick.prediction.frame: pick.reason.split("; ")[1:] for pick in picks}
+    assert (reasons.pop(5), reasons.pop(9)) == (["the model is unsure of 4 boxes"], ["it has a rare class: rare"])
+    assert list(reasons.values()) == [[]] * 18
+
+
+def test_every_kind_of_scene_is_picked_before_a_second_of_any():
+    tints = np.uint8([(160, 0, 0), (0, 160, 0), (0, 0, 160)])
+    picks = picker_after(3, [(noise(seed) // 4 + tints[seed // 10], [], []) for seed in range(30)]).picks()
+    assert sorted(pick.prediction.frame // 10 for pick in picks) == [0, 1, 2]
 
 
 def test_a_brief_scene_survives_a_long_still_one_in_a_bounded_pool(monkeypatch):
