@@ -1,12 +1,16 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from boxwright import load_dataset
 from detection.boxes import Size
+from detection.data.batches import training
 from detection.data.batches.augment import Augmentation, Sample, compose
 from detection.data.batches.training import TrainingBatches
+from detection.data.dataset import Record
 from detection.parallel import map_ahead
-from helpers import write, write_voc
+from helpers import noise, write, write_voc
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -71,3 +75,24 @@ def test_difficult_boxes_are_masked_and_no_targets(tmp_path):
     assert targets["boxes"][targets["labels"] >= 0].tolist() == [[60, 40, 100, 80]]
     assert targets["ignored"][0, :10, :10].all()
     assert targets["ignored"].sum() == 100
+
+
+def test_mosaics_cost_no_decoding_where_the_images_outgrow_the_cache(tmp_path, monkeypatch):
+    for number in range(200):
+        write_voc(tmp_path, str(number), ("star", 5, 5, 30, 30), pixels=noise(number))
+    records = load_dataset("voc", tmp_path).records
+    monkeypatch.setattr(training, "_CACHE_BYTES", 0)
+    load = Mock(wraps=Record.load_image)
+    monkeypatch.setattr(Record, "load_image", lambda record, rule: load(record, rule))
+
+    def batches():
+        return TrainingBatches(records, Size(64, 64), batch_size=4, seed=0, augmentation=Augmentation(), mosaic=True)
+
+    stream = batches()
+    for step in range(10):
+        stream.batch(step)
+    load.reset_mock()
+    later = [stream.batch(step) for step in range(10, 30)]
+    assert sum(len(stream.files(step)) for step in range(10, 30)) > 160
+    assert 70 < load.call_count <= 80  # a few are left from the first mosaics, which draw on all images
+    np.testing.assert_equal(batches().batch(29), later[-1])

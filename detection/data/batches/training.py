@@ -18,6 +18,7 @@ from eval.geometry import area
 
 _CACHE_BYTES = 2**30
 MOSAIC_SHARE = 0.5
+_RECENT = 32  # where the images outgrow the cache, mosaics are filled from the last so many, which are still decoded
 _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
 
 
@@ -82,6 +83,9 @@ class TrainingBatches:
         self._order = lru_cache(maxsize=4)(self._shuffled)
         self._cache: dict[int, Sample] = {}
         self._cached_bytes = 0
+        keeps_originals = bool(tile or own_augment)  # which can be of any size
+        self._mixes_recent = not keeps_originals and 3 * math.prod(image_size) * len(records) > _CACHE_BYTES
+        self._decoded = lru_cache(maxsize=2 * _RECENT * self._mixes_recent)(self._decode)
 
     @property
     def steps_per_pass(self) -> int:
@@ -120,11 +124,17 @@ class TrainingBatches:
     def _draw(self, step: int, row: int) -> tuple[list[int], np.random.Generator]:
         position = step * self.batch_size + row
         random = np.random.default_rng([self.seed, 1, position])
-        passes, place = divmod(position, len(self.indices))
-        indices = [int(self._order(passes)[place])]
+        indices = [self._index_at(position)]
         if random.random() < MOSAIC_SHARE and self._mosaic and step < self.augment_until_step:
-            indices += random.choice(self.indices, 3).tolist()
+            if self._mixes_recent and position >= _RECENT:
+                indices += [self._index_at(position - 1 - back) for back in random.choice(_RECENT, 3, replace=False)]
+            else:
+                indices += random.choice(self.indices, 3).tolist()
         return indices, random
+
+    def _index_at(self, position: int) -> int:
+        passes, place = divmod(int(position), len(self.indices))
+        return int(self._order(passes)[place])
 
     def _shuffled(self, passes: int) -> np.ndarray:
         return np.random.default_rng([self.seed, 0, passes]).permutation(self.indices)
@@ -142,15 +152,17 @@ class TrainingBatches:
     def _load(self, index: int) -> Sample:
         if index in self._cache:
             return self._cache[index]
-        targets = self.records[index].targets
-        sample = Sample(
-            self.records[index].load_image(self._pixel_rule), targets.boxes, targets.labels, targets.ignored
-        )
-        sample = sample if self._own_augment else self._fitted(sample)  # a user's function sees the original
+        sample = self._decoded(index)
         if self._cached_bytes + sample.image.nbytes <= _CACHE_BYTES:
             self._cache[index] = sample
             self._cached_bytes += sample.image.nbytes
         return sample
+
+    def _decode(self, index: int) -> Sample:
+        record = self.records[index]
+        targets = record.targets
+        sample = Sample(record.load_image(self._pixel_rule), targets.boxes, targets.labels, targets.ignored)
+        return sample if self._own_augment else self._fitted(sample)  # a user's function sees the original
 
     def _crop(self, whole: Sample, zoom: float, random: np.random.Generator) -> Sample:
         """A part of the full-resolution image, large enough to fill the canvas at up to this zoom."""
