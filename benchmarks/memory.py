@@ -1,4 +1,4 @@
-"""Resident memory, on Linux: python benchmarks/memory.py epochs|crowded|evaluation|rows"""
+"""Resident memory, on Linux: python benchmarks/memory.py epochs|crowded|evaluation|features|rows"""
 
 import resource
 import sys
@@ -62,6 +62,14 @@ def evaluation(scratch: Path) -> None:
         print(f"{images} images, {images * 640 * 480 * 3 / 1e6:.0f} MB decoded: peak {peak():.0f} MB")
 
 
+def features(scratch: Path) -> None:
+    truth = Truth.of([[10, 10, 200, 200]], [0])
+    many, few = (write_coco(scratch / str(count), [truth] * count, Size(640, 480), 1) for count in (5000, 40))
+    options = {"epochs": 1, "steps_per_epoch": 300, "views": 1, "val_data": few}
+    train("coco", many, preset="balanced", snapshot_path=scratch / "run", **options)
+    print(f"balanced on the stored features of 5000 images: peak {peak():.0f} MB")
+
+
 class DrawnRows:
     """Each row is made when it is asked for."""
 
@@ -83,5 +91,6 @@ def rows(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    cases = {case.__name__: case for case in (epochs, crowded, evaluation, features, rows)}
     with tempfile.TemporaryDirectory() as folder:
-        {"epochs": epochs, "crowded": crowded, "evaluation": evaluation, "rows": rows}[sys.argv[1]](Path(folder))
+        cases[sys.argv[1]](Path(folder))
