@@ -22,7 +22,7 @@ test-jax test-torch: .venv/.installed-dev
 
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet --editable ".[onnx,litert,heic,wandb,track,test]" $(OLDEST)
+	.venv-oldest/bin/python -m pip install --quiet --editable ".[onnx,litert,heic,wandb,track,video,test]" $(OLDEST)
 	.venv-oldest/bin/python $(PYTEST) --ignore tests/backend/test_backends.py
 
 test-runtime:

@@ -60,6 +60,6 @@ if __name__ == "__main__":
             sys.exit()
         bare = min(bare_seconds(sys.argv[1], clip) for _ in range(2))
         row("options", "frames a second", f"beside model and decoder alone ({_FRAMES / bare:.0f})")
-        for options in ("--no-pictures", "--no-pictures --track", "--video-format webm", "--video-format mp4"):
+        for options in ("--no-pictures", "--no-pictures --track", "--video-format mp4", "--video-format webm"):
             seconds = predict_seconds(sys.argv[1], clip, *options.split())
             row(options, round(_FRAMES / seconds), f"{bare / seconds:.0%}")

@@ -18,7 +18,8 @@ from detection.inference.prediction import Prediction, predict_frames
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import Frame, expand, is_video, read_frames
 from detection.inference.tracking import Tracker
-from detection.inference.video import CODECS, is_live
+from detection.inference.video import is_live
+from detection.inference.video_writing import CODECS, has_fast_encoder
 
 _DEFAULT_FOLDER = Path("predictions")
 
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-pictures", dest="pictures", action="store_false", help="write no annotated pictures or video")
     add("--track", action="store_true", help="give each object in a video an id, and count it once")
     add("--frame-stride", type=_positive, default=1, metavar="N", help="take every N-th frame of a video")
-    add("--video-format", choices=CODECS, help="of annotated video: mp4 (default), or webm, which is written faster")
+    add("--video-format", choices=CODECS, help="of annotated video: mp4 (default), or webm")
     add_option(parser, "max_detections", "in an image or tile (default: the model's)")
     add_running(parser)
 
@@ -101,8 +102,10 @@ def _sources(options: argparse.Namespace, folder: Path, fail: Callable[[InputErr
             fail(error)
     if options.pick and any(map(is_live, sources)):
         raise InputError("--pick reads its picks again, which a camera or a stream cannot give. Record it to a file.")
-    if any(map(is_video, sources)) and options.pictures and not (options.pick or options.video_format):
-        console.say("Writing MP4 is slow. --video-format webm is several times faster, and --no-pictures more so.")
+    if any(map(is_video, sources)) and options.pictures and not (options.pick or has_fast_encoder()):
+        console.say(
+            "Writing video is slow. The extra boxwright[video] makes it many times faster; see docs/predict.md."
+        )
     return sources
 
 

@@ -15,7 +15,7 @@ from detection.data.formats.writing import Labelled, UniqueStems
 from detection.errors import InputError
 from detection.inference.prediction import Prediction
 from detection.inference.sources import Frame
-from detection.inference.video import VideoWriter
+from detection.inference.video_writing import VideoWriter
 from detection.report.drawing import JPEG_MARK, as_jpeg, foreign_stems
 from detection.storage import atomic, explained_write_errors, may_replace
 from eval.types import Truth

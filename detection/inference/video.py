@@ -1,4 +1,4 @@
-"""Reads video from files, cameras and network streams, and writes files that browsers play."""
+"""Reads video from files, cameras and network streams."""
 
 import os
 import re
@@ -10,15 +10,11 @@ import cv2
 import numpy as np
 
 from detection import console
-from detection.backend.startup import native_messages_hidden
-from detection.boxes import Size
 from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
 from detection.errors import InputError
 from detection.inference.containers import is_cut_short
 
 USUAL_FRAME_RATE = 25.0
-# Of the codecs that browsers play, OpenCV's wheel encodes VP9 and VP8. The second is far quicker, but not for MP4.
-CODECS = {"mp4": "vp09", "webm": "VP80"}
 _LONGEST_GAP = 5000  # frames that are tried after one fails; at the true end, a try costs microseconds
 _STREAM_TIMEOUT_MS = 15_000
 
@@ -97,26 +93,9 @@ def _refuse_damaged_file(name: str, count: int, stated: float, lost: int) -> Non
         )
 
 
-class VideoWriter:
-    """OpenCV's writer reports no failure, so the file is read again when it is closed."""
-
-    def __init__(self, path: Path, rate: float, size: Size) -> None:
-        self._path, self._count = path, 0
-        codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix[1:]])
-        with native_messages_hidden():  # it remarks that WebM has no codec tags
-            self._writer = cv2.VideoWriter(str(path), codec, max(0.01, round(rate, 2 if rate < 600 else 0)), size)
-        if not self._writer.isOpened():
-            raise InputError(f"Cannot write the video {path}. Use --no-pictures, or another --output.")
-
-    def write(self, image: np.ndarray) -> None:
-        self._writer.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-        self._count += 1
-
-    def close(self) -> None:
-        self._writer.release()
-        packets = _open(str(self._path), cv2.CAP_PROP_FORMAT, -1)  # which decodes nothing
-        written = sum(1 for _ in iter(packets.grab, False))
-        packets.release()
-        if written < self._count:
-            self._path.unlink(missing_ok=True)
-            raise InputError(f"Cannot write {self._path} whole. Free some space, or use --no-pictures.")
+def count_packets(path: Path) -> int:
+    """Count a file's frames without decoding any."""
+    packets = _open(str(path), cv2.CAP_PROP_FORMAT, -1)
+    count = sum(1 for _ in iter(packets.grab, False))
+    packets.release()
+    return count

@@ -1,11 +1,14 @@
 import struct
 
 import cv2
+import numpy as np
 import pytest
 
 from boxwright import InputError
 from detection.boxes import Size
-from detection.inference.video import VideoWriter, read_video
+from detection.inference import video_writing
+from detection.inference.video import read_video
+from detection.inference.video_writing import VideoWriter
 from helpers import noise, write
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "mp4v"}
@@ -59,7 +62,26 @@ def test_a_trimmed_file_is_sound(tmp_path):
     assert frames_and_fault(path, content) == (30, "")
 
 
-def test_a_video_that_did_not_reach_the_disk_is_an_error(tmp_path):
+@pytest.fixture(params=["PyAV", "OpenCV"])
+def either_encoder(request, monkeypatch):
+    monkeypatch.setattr(video_writing, "has_fast_encoder", lambda: request.param == "PyAV")
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".mp4", b"VP90"), (".webm", b"VP80")])
+@pytest.mark.parametrize(("rate", "size"), [(29.97002997, Size(120, 80)), (0.5, Size(121, 81))])
+def test_a_written_video_keeps_its_frames_colours_and_rate(either_encoder, suffix, codec, rate, size, tmp_path):
+    colours = [(200, 40 * number, 30) for number in range(6)]
+    writer = VideoWriter(path := tmp_path / f"a{suffix}", rate, size)
+    for colour in colours:
+        writer.write(np.full((size.height, size.width, 3), colour, np.uint8))
+    writer.close()
+    _, images, rates = zip(*read_video(str(path), str(path)), strict=True)
+    np.testing.assert_allclose(np.mean(images, axis=(1, 2)), colours, atol=6)  # lossy, and by way of YUV
+    assert rates[0] == pytest.approx(rate, abs=0.01)
+    assert struct.pack("<I", int(cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FOURCC))) == codec
+
+
+def test_a_video_that_did_not_reach_the_disk_is_an_error(either_encoder, tmp_path):
     writer = VideoWriter(path := tmp_path / "a.mp4", 29.97002997, Size(120, 80))
     writer.write(noise(0))
     path.unlink()
