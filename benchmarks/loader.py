@@ -15,7 +15,7 @@ from detection.boxes import Size
 from detection.data.batches import training
 from detection.data.batches.augment import Augmentation
 
-STEPS, BATCH = 60, 8
+STEPS, BATCH = 200, 8
 
 
 def images_a_second(records: list, *, cached: bool) -> float:
