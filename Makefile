@@ -31,7 +31,7 @@ test-runtime:
 	.venv-runtime/bin/python -I runtime/check.py
 
 notebook: .venv/.installed
-	$(BIN)/python -m pip install --quiet nbconvert ipykernel
+	$(BIN)/python -m pip install --quiet --editable ".[onnx]" nbconvert ipykernel
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter nbconvert --to notebook --execute --inplace \
 		--ClearMetadataPreprocessor.enabled=True examples/labelling_loop.ipynb
 
