@@ -88,6 +88,7 @@ def test_it_is_fine_tuned_with_the_model_for_its_code(run, dataset):
     assert predictor.predict_on_batch(square_rows([0])[0]["image"][None])["scores"][0, 0] > 0.3
 
 
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit_and_misses_no_part(dataset):
     def start(folder, *callbacks, augment=turn_over):
         keras.utils.set_random_seed(0)

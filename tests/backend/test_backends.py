@@ -8,18 +8,19 @@ import pytest
 from boxwright import load
 from helpers import finish, python, start_run
 
+pytestmark = pytest.mark.tensorflow
+
 EVALUATE = """
 import sys; sys.modules["tensorflow"] = None
 from detection.cli import main
-
-pytestmark = pytest.mark.tensorflow
 main(["export", sys.argv[1], "--output", "m.onnx"])
 main(["evaluate", sys.argv[1], "voc", sys.argv[2], "--split", "train", "--json"])
 """
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])
-def test_a_killed_run_resumes_and_snapshots_cross_over(backend, overfitted, shapes):
+def test_a_killed_run_resumes_and_snapshots_cross_over(backend, overfitted, shapes, monkeypatch):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling takes far longer than these few steps
     options = {"weights": overfitted.folder, "fpn": "fpn", "width": 32, "image_size": 128, "val_split": "train"}
     options |= {"epochs": 1, "steps_per_epoch": 3, "checkpoint_steps": 1, "lr": 1e-5, "verbose": 1}
     options |= {"snapshot_path": "run", "resume": True}

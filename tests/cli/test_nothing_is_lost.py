@@ -63,6 +63,7 @@ def test_the_next_write_clears_a_dead_draft_but_no_live_one(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["quick.txt", "slow.txt"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_finds_its_best_snapshot_without_best_json(shapes):
     falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=-epoch))
     options = TINY | {"steps_per_epoch": 1, "monitor": "score", "callbacks": [falling], "resume": True}

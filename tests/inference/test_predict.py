@@ -111,6 +111,7 @@ def squares(seed, count):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_tiling_finds_what_resizing_misses_with_no_doubles(tmp_path):
     for split, seed in [("train", 0), ("train", 1), ("val", 2)]:
         image, boxes = squares(seed, 90)

@@ -53,6 +53,7 @@ def test_two_devices_train_as_one(alone, shapes):
     assert_same(outcome(start_run(shapes, OPTIONS, devices=2)), alone)
 
 
+@pytest.mark.slow
 def test_two_workers_train_as_one(alone, shapes):
     chief, other = map(outcome, start_workers(shapes, "run"))
     assert_same(chief, alone)

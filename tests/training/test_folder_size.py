@@ -5,7 +5,7 @@ from boxwright import load, train
 from detection.snapshot import load_network
 from detection.storage import read_tree
 from detection.training import compaction
-from helpers import TINY
+from helpers import TINY, untimed
 
 
 def test_a_finished_run_keeps_under_four_times_its_weights_and_can_go_on(shapes, monkeypatch):
@@ -17,7 +17,7 @@ def test_a_finished_run_keeps_under_four_times_its_weights_and_can_go_on(shapes,
     assert keras.saving.load_model(run.best_snapshot).optimizer.iterations.numpy() == 2 * run.best_epoch
     assert load("run").evaluate("voc", shapes)["mAP"] == run.mAP
     longer = train("voc", shapes, epochs=3, **options)
-    assert longer.history[:2] == run.history
+    assert untimed(longer.history[:2]) == untimed(run.history)
     assert longer.history[2]["loss"] < 1.1 * run.history[1]["loss"]
 
 

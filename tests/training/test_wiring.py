@@ -132,6 +132,7 @@ def test_a_key_that_will_not_be_logged_is_refused_before_training(options, named
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_run_that_minimised_a_class_ap_resumes_and_maximises_it(shapes, capsys):
     options = TINY | {"steps_per_epoch": 1, "monitor": "AP/ring", "snapshot_path": "run", "resume": True}
     path = max((train("voc", shapes, epochs=1, **options).folder / "state").glob("*.npz"))
