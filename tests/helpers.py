@@ -159,6 +159,13 @@ def finish(process):
     return Said(process.returncode, out, err)
 
 
+def as_numpy(tensors):
+    """NumPy cannot read a PyTorch tensor that has a gradient."""
+    import keras
+
+    return keras.tree.map_structure(keras.ops.convert_to_numpy, tensors)
+
+
 def untimed(history):
     return [{k: v for k, v in row.items() if k not in ("seconds", "images_per_second") and v == v} for row in history]
 

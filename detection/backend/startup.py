@@ -62,7 +62,13 @@ def start_backend(*, never_one_image: bool = False) -> None:
     """
     global forced_onednn
     os.environ["KERAS_BACKEND"] = name = backend_name()
-    if name != "tensorflow" or "tensorflow" in sys.modules:
+    if name != "tensorflow":
+        with native_messages_hidden():
+            import keras
+
+            keras.Input((1,))  # on every backend, the first one imports TensorFlow if that is installed
+        return
+    if "tensorflow" in sys.modules:
         return
     if never_one_image and sys.platform == "linux" and platform.machine() == "x86_64":
         forced_onednn = os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1") == "1"

@@ -10,7 +10,7 @@ from keras import layers
 from boxwright import InputError, build_models, check, compare, load, load_dataset, make_dataset, train
 from detection.snapshot import load_network, save_snapshot
 from detection.storage import read_tree
-from helpers import TINY, cli, python, untimed, write
+from helpers import TINY, as_numpy, cli, python, untimed, write
 
 OPTIONS = {"fpn": "fpn", "width": 16, "pictures_every": 1, "verbose": 0}
 
@@ -74,6 +74,7 @@ def test_it_learns_and_scores_as_logged(run, dataset, tmp_path):
     assert (compared["A"], compared["significant"], compared["too_few_images"]) == (0, True, False)
 
 
+@pytest.mark.tensorflow
 def test_its_snapshot_asks_for_the_class_and_its_onnx_file_needs_none(run, dataset):
     with pytest.raises(InputError, match=r"custom_objects=\{'Centre': \.\.\.\}"):
         load(run.folder).evaluate(dataset)
@@ -125,7 +126,8 @@ def test_a_pretrained_backbone_keeps_its_statistics_and_learns_slowly(dataset):
     model, _ = build_models(dataset, backbone=backbone, fpn="simple")
     save_snapshot(model, Path("own.keras"))
     copy = load_network(Path("own.keras"), {"Subclassed": Subclassed})[0].get_layer("backbone")
-    np.testing.assert_allclose(keras.tree.flatten(copy(images, training=True))[0], backbone(images)[0], atol=1e-5)
+    got, wanted = as_numpy([keras.tree.flatten(copy(images, training=True))[0], backbone(images)[0]])
+    np.testing.assert_allclose(got, wanted, atol=1e-5)
     assert model.optimizer.rate_shares[:3] == (0.015, 0.015, 1)
 
 

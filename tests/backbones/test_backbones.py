@@ -10,14 +10,14 @@ import detection.model
 from backbones import STRIDES, WeightsError, build_backbone
 from backbones.layers import FusedBatchNormalization, batch_norm
 from backbones.weights import Tensors
-from helpers import FIXTURES
+from helpers import FIXTURES, as_numpy
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_resnet_gives_timms_features(name):
     """benchmarks/timm_fingerprint.py wrote the fixture."""
     pixels = np.random.RandomState(0).randint(0, 256, (1, 97, 130, 3)).astype(np.float32)
-    features = build_backbone(name, weights="imagenet")(pixels)
+    features = as_numpy(build_backbone(name, weights="imagenet")(pixels))
     for ours, theirs in zip(features, json.loads((FIXTURES / "timm.json").read_text())[name], strict=True):
         assert list(ours.shape) == theirs["shape"]
         np.testing.assert_allclose(np.ravel(ours)[theirs["indices"]], theirs["values"], atol=1e-3)

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from backbones import STRIDES, WeightsError, build_backbone
-from helpers import FIXTURES
+from helpers import FIXTURES, as_numpy
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def test_it_gives_the_features_of_transformers(backbone, size):
     theirs = json.loads((FIXTURES / "dinov2.json").read_text())[size]
     # Its own maps all have stride 16: the first two were repeated, and the last was averaged.
     own = [maps[0][:, ::4, ::4], maps[1][:, ::2, ::2], maps[2], last_block(pixels)]
-    for x, block in zip(own, theirs, strict=True):
+    for x, block in zip(as_numpy(own), theirs, strict=True):
         np.testing.assert_allclose(np.ravel(x)[block["indices"]], block["values"], atol=1e-3)
 
 

@@ -28,7 +28,16 @@ def test_a_program_that_uses_every_released_name(shapes):
     runpy.run_path(Path(__file__).with_name("released_program.py"))["main"](shapes)
 
 
-@pytest.mark.parametrize("model", ["run", "detector.keras", "saved_model", "detector.onnx", "detector.tflite"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "run",
+        "detector.keras",
+        pytest.param("saved_model", marks=pytest.mark.tensorflow),
+        "detector.onnx",
+        "detector.tflite",
+    ],
+)
 def test_stored_models_give_the_answers_that_they_gave(stored, model):
     answers, detector = json.loads((stored / "answers.json").read_text()), load(stored / model)
     found = detector.predict(stored / "data/0.png")

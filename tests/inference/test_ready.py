@@ -8,7 +8,7 @@ import pytest
 from backbones.weights import download
 from boxwright import InputError, load
 from detection.inference.ready import READY, ReadyDetector
-from helpers import FIXTURES, cli, public_data, write
+from helpers import FIXTURES, as_numpy, cli, public_data, write
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -24,10 +24,10 @@ def test_raw_outputs_are_those_of_transformers():
     network = READY["coco"].load_network(None)
     for size, wanted in json.loads((FIXTURES / "detr.json").read_text()).items():
         width, height = map(int, size.split("x"))
-        outputs = network(np.float32(np.random.RandomState(0).randint(0, 256, (1, height, width, 3))))
-        corners = np.array(outputs["boxes"])[0, ::9] / ((width, height) * 2)
+        outputs = as_numpy(network(np.float32(np.random.RandomState(0).randint(0, 256, (1, height, width, 3)))))
+        corners = outputs["boxes"][0, ::9] / ((width, height) * 2)
         centred = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
-        np.testing.assert_allclose(np.array(outputs["logits"])[0, ::9, ::13], wanted["logits"], atol=1e-3)
+        np.testing.assert_allclose(outputs["logits"][0, ::9, ::13], wanted["logits"], atol=1e-3)
         np.testing.assert_allclose(centred, wanted["boxes"], atol=1e-3)
 
 

@@ -17,7 +17,7 @@ from detection.model.losses import detection_losses
 from detection.model.optimizer import DetectorMuon
 from detection.model.training_model import TrainingModel
 from detection.snapshot import load_network, save_snapshot
-from helpers import noise, small_network
+from helpers import as_numpy, noise, small_network
 
 LEVELS = [Level(stride, 256 // stride, 256 // stride) for stride in (8, 16, 32)]
 POINTS = sum(level.rows * level.columns for level in LEVELS)
@@ -47,7 +47,7 @@ def test_each_neck_trains_saves_and_loads_at_odd_sizes(fpn, n_stage, tmp_path):
     loaded, card = load_network(path)
     assert card == model.card
     assert sum(name.startswith("logits_") for name in loaded.output) == n_stage
-    np.testing.assert_array_equal(loaded(np.float32(images))["boxes"], model(images)["boxes"])
+    np.testing.assert_array_equal(as_numpy(loaded(np.float32(images))["boxes"]), as_numpy(model(images)["boxes"]))
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv3small"])
@@ -66,7 +66,7 @@ def test_every_box_gets_a_positive():
     quality = assign(
         guesses, np.full((1, POINTS, 1), 0.01, np.float32), boxes, np.zeros((1, 2000), np.int32), LEVELS
     ).quality
-    assert np.min(np.max(quality, axis=-1)) > 0.1
+    assert np.min(np.max(as_numpy(quality), axis=-1)) > 0.1
 
 
 def test_background_is_learnt_unless_it_is_ignored():

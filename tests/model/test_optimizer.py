@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from detection.model.optimizer import DetectorMuon, orthogonalize
+from helpers import as_numpy
 
 
 @pytest.mark.parametrize("shape", [(72, 8), (8, 72), (9, 1)])
@@ -16,7 +17,7 @@ def test_orthogonalizing_keeps_the_directions_and_evens_their_lengths(shape, sca
 
 
 def test_a_zero_gradient_moves_nothing():
-    assert not np.any(orthogonalize(keras.ops.zeros((9, 4))))
+    assert not np.any(as_numpy(orthogonalize(keras.ops.zeros((9, 4)))))
 
 
 def test_pretrained_kernels_and_biases_follow_keras_adam():

@@ -15,7 +15,7 @@ from detection.snapshot import load_network
 from detection.storage import read_tree
 from detection.training import stored_features
 from detection.training.stored_features import FrozenBackbone
-from helpers import TINY, cli, flags, noise, public_data, small_network, untimed
+from helpers import TINY, as_numpy, cli, flags, noise, public_data, small_network, untimed
 
 FROZEN = TINY | {"freeze_backbone": True, "epochs": 2, "steps_per_epoch": 8}
 
@@ -89,7 +89,7 @@ def test_the_two_halves_of_a_network_give_what_the_whole_does():
     backbone = FrozenBackbone(network, Size(100, 70))
     assert sorted(backbone.layout.strides) == [8, 16, 32]
     got, wanted = backbone.from_features(backbone(images), training=False), network(np.float32(images))
-    np.testing.assert_allclose(got["boxes"], wanted["boxes"], atol=1e-3)
+    np.testing.assert_allclose(as_numpy(got["boxes"]), as_numpy(wanted["boxes"]), atol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(10))

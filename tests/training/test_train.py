@@ -133,6 +133,7 @@ def test_the_rate_warms_up_and_decays():
     [{"precision": "mixed_float16"}, slow({"precision": "mixed_bfloat16"}), slow({"xla": True, "accumulate": 2})],
     ids=str,
 )
+@pytest.mark.tensorflow
 def test_precisions_and_xla_learn_with_one_trace(shapes, options):
     seen = {}
 
