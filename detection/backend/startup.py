@@ -5,7 +5,8 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from importlib.util import find_spec
 
 from detection.errors import InputError
@@ -63,10 +64,11 @@ def start_backend(*, never_one_image: bool = False) -> None:
     global forced_onednn
     os.environ["KERAS_BACKEND"] = name = backend_name()
     if name != "tensorflow":
-        with native_messages_hidden():
-            import keras
+        import keras  # noqa: F401
 
-            keras.Input((1,))  # on every backend, the first one imports TensorFlow if that is installed
+        # On every backend, Keras imports TensorFlow as it loads a model, if that is installed.
+        with native_messages_hidden(), suppress(ImportError):
+            import_module("tensorflow")
         return
     if "tensorflow" in sys.modules:
         return
