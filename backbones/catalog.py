@@ -25,7 +25,7 @@ class BackboneSpec:
     frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
     rate_share: float = 0.015  # of the learning rate, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this share of the next one's rate (Clark et al. 2020)
-    has_attention: bool = False  # then it has no convolutions for int8, and LiteRT cannot resize it
+    has_attention: bool = False
 
     def apply(self, name: str, weights: str, images: "keras.KerasTensor") -> list["keras.KerasTensor"]:
         """Build the backbone on `images`, and return its feature maps."""
@@ -76,6 +76,10 @@ CATALOG = {
 }
 NAMES = tuple(CATALOG)
 PUBLISHED_WEIGHTS = tuple(dict.fromkeys(weights for spec in CATALOG.values() for weights in spec.pretrained))
+
+
+def has_attention(name: str | None) -> bool:
+    return name in CATALOG and CATALOG[name].has_attention
 
 
 def choose_weights(name: str, weights: str) -> str:

@@ -72,7 +72,9 @@ class PositionEmbedding(layers.Layer):
         table = across @ ops.reshape(ops.transpose(table, (1, 0, 2)), (_POSITIONS, -1))
         table = ops.transpose(ops.reshape(table, (columns, rows, width)), (1, 0, 2))
         tokens = ops.reshape(patches + table, (-1, rows * columns, width))
-        return ops.concatenate([tokens[:, :1] * 0 + self.class_token, tokens], axis=1)
+        # A concatenation needs the token repeated over the batch, which LiteRT's converter folds into an empty tensor.
+        first = ops.pad(ops.reshape(self.class_token, (1, width)), [[0, rows * columns], [0, 0]])
+        return ops.pad(tokens, [[0, 0], [1, 0], [0, 0]]) + first
 
     def compute_output_shape(self, shape: tuple) -> tuple:
         return shape[0], None, shape[-1]

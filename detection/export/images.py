@@ -19,8 +19,10 @@ _CALIBRATION_IMAGES = 64
 _QUICKLY_READ_IMAGES = 20_000
 
 
-def find_dataset(card: Card, data: str | Path | Dataset | None, quantize: str | None) -> Dataset | None:
-    """Load the model's dataset, which is now `data` if that is given. Only int8 cannot do without it."""
+def find_dataset(
+    card: Card, data: str | Path | Dataset | None, quantize: str | None, *, required: bool
+) -> Dataset | None:
+    """Load the model's dataset, which is now `data` if that is given. Only calibration requires it."""
     if "ready" in card.config or (not (quantize or data) and len(card.trained_on) > _QUICKLY_READ_IMAGES):
         return None
     try:
@@ -31,7 +33,7 @@ def find_dataset(card: Card, data: str | Path | Dataset | None, quantize: str | 
         else:
             dataset = load_run_dataset(card, data)
     except InputError as error:
-        if quantize == "int8" or data:
+        if required or data:
             raise InputError(
                 f"The model's training images are needed: give their dataset as --data. {error}"
             ) from error

@@ -26,9 +26,9 @@ def write(model: PredictionModel, path: Path, calibration: Sequence[np.ndarray])
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if quantize == "fp16":
         converter.target_spec.supported_types = [tf.float16]
-    if quantize == "int8":
+    if calibration:
         converter.representative_dataset = lambda: ([images] for images in calibration)
-    path.write_bytes(convert_partly_to_int8(converter, _float_nodes) if quantize == "int8" else converter.convert())
+    path.write_bytes(convert_partly_to_int8(converter, _float_nodes) if calibration else converter.convert())
     # LiteRT's own way to attach files: a zip archive after the model.
     with zipfile.ZipFile(path, "a") as attachments:
         attachments.writestr(CARD_FILE, model.card.to_json())

@@ -1,4 +1,4 @@
-"""ONNX, in float32, with half-precision weights, or with int8 convolutions."""
+"""ONNX, in float32, with half-precision weights, or in int8."""
 
 import logging
 from collections.abc import Sequence
@@ -75,15 +75,14 @@ def _quantized(model: onnx.ModelProto, path: Path, calibration: Sequence[np.ndar
     onnx.save(model, path)
     logging.disable(logging.WARNING)  # it logs advice on the root logger
     try:
-        quantization.quantize_static(
-            path,
-            path,
-            Images(),
-            nodes_to_quantize=_feature_nodes(model.graph),
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            reduce_range=True,  # without VNNI, a CPU's 8-bit products saturate
-        )
+        options = {"per_channel": True, "reduce_range": True}  # without VNNI, a CPU's 8-bit products saturate
+        if calibration:
+            nodes, unsigned = _feature_nodes(model.graph), quantization.QuantType.QUInt8
+            quantization.quantize_static(
+                path, path, Images(), nodes_to_quantize=nodes, activation_type=unsigned, **options
+            )
+        else:
+            quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], **options)
     finally:
         logging.disable(logging.NOTSET)
     return onnx.load(path)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from backbones.catalog import CATALOG
+from backbones.catalog import has_attention
 from detection import console
 from detection.backend.startup import backend_name, native_messages_hidden, require_tensorflow
 from detection.boxes import SCORE_FLOOR, Size, letterbox
@@ -57,10 +57,10 @@ def export(
         input_size=_fixed_size(input_size, source.card),
         quantize=_quantization(quantize, format),
     )
-    _refuse_what_the_backbone_cannot_do(source.card, facts)
+    _refuse_what_a_ready_detector_cannot_do(source.card, facts)
     facts = _with_tiling(facts, source.card, max_detections)
     card = _slimmed(source.card, facts, max_detections)
-    dataset = find_dataset(source.card, data, quantize)
+    dataset = find_dataset(source.card, data, quantize, required=_is_calibrated(source.card, facts))
 
     summary: dict[str, Any] = {"output": str(path), "format": format}
     with atomic(path) as draft:
@@ -138,14 +138,18 @@ def _quantization(quantize: str | None, format: str) -> str | None:
     return quantize
 
 
-def _refuse_what_the_backbone_cannot_do(card: Card, facts: ExportFacts) -> None:
-    name = card.config.get("backbone") or card.config.get("ready")
-    if not (CATALOG[name].has_attention if name in CATALOG else "ready" in card.config):
+def _refuse_what_a_ready_detector_cannot_do(card: Card, facts: ExportFacts) -> None:
+    if not (name := card.config.get("ready")):
         return
     if facts.quantize == "int8":
-        raise InputError(f"--quantize int8 is for convolutional backbones, and {name} is a transformer. Use fp16.")
+        raise InputError(f"The ready detector {name} has no --quantize int8. Use fp16.")
     if facts.format == "litert" and not facts.input_size:
         raise InputError(f"LiteRT runs {name} only at a fixed size. Add --input-size, or use --format onnx.")
+
+
+def _is_calibrated(card: Card, facts: ExportFacts) -> bool:
+    """Tell whether int8 gets fixed ranges. A transformer's outliers vary by image, so it finds its own as it runs."""
+    return facts.quantize == "int8" and not has_attention(card.config.get("backbone"))
 
 
 def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card:
@@ -175,7 +179,7 @@ def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset 
 
     facts = card.export
     assert facts is not None
-    calibration = calibration_images(dataset, card) if dataset and facts.quantize == "int8" else []
+    calibration = calibration_images(dataset, card) if dataset and _is_calibrated(source.card, facts) else []
     pictures = [each.load_image() for each in dataset.splits["train"][:_PROBE_PICTURES]] if dataset else []
     with native_messages_hidden():
         write = import_module(f"detection.export.{EXPORTERS[facts.format].module}").write

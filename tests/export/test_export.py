@@ -197,7 +197,7 @@ def test_refusals(overfitted, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_transformer_exports_or_is_refused_before_the_work(shapes, tmp_path, monkeypatch):
+def test_a_transformer_exports_at_any_size_and_in_int8_without_data(shapes, tmp_path, monkeypatch):
     """Untrained, its boxes reach far into the letterbox's padding, which must not count as a mismatch."""
     for name, value in {"_WIDTH": 24, "_DEPTH": 4, "_TAPS": (1, 2, 3, 4)}.items():  # the real one takes a minute
         monkeypatch.setattr(dinov2, name, value)
@@ -205,9 +205,10 @@ def test_a_transformer_exports_or_is_refused_before_the_work(shapes, tmp_path, m
     keras.utils.set_random_seed(0)
     options = {"backbone": "dinov2_small", "weights": "none", "fpn": "fpn", "image_size": 64}
     model, _ = build_models(load_dataset("voc", shapes), **options)
+    model.card.config["data"] = str(tmp_path / "moved")
     save_snapshot(model, tmp_path / "transformer.keras")
     detector = load("transformer.keras")
-    assert "Erf" in {node.op_type for node in onnx.load(detector.export("m.onnx")).graph.node}
-    for file, options, remedy in [("m.tflite", {}, "Add --input-size"), ("i.onnx", {"quantize": "int8"}, "Use fp16")]:
-        with pytest.raises(InputError, match=remedy):
-            detector.export(file, **options)
+    operators = {node.op_type for node in onnx.load(detector.export("m.onnx", quantize="int8")).graph.node}
+    assert operators >= {"Erf", "MatMulInteger"}
+    runtime = open_runtime(detector.export("m.tflite", quantize="int8"))
+    assert runtime(np.zeros((3, 50, 90, 3), np.uint8))["boxes"].shape == (3, 100, 4)
