@@ -21,14 +21,13 @@ from detection.backend.hardware import gpu_defaults, nvidia_gpus
 from detection.backend.startup import backend_name
 
 FILES = Path(__file__).with_name("gpu_files")
-_WEIGHTS = {"balanced": ("dinov2_small", "facebook/dinov2-small"), "accurate": ("resnet50", "facebook/detr-resnet-50")}
+_WEIGHTS = FILES / "dinov2_small.safetensors"
 _GPUS = nvidia_gpus()
 
 
 def fetch() -> None:
     shutil.copytree(DATA / "bccd", FILES / "bccd", dirs_exist_ok=True)
-    for name, repository in _WEIGHTS.values():
-        shutil.copyfile(download(repository), FILES / f"{name}.safetensors")
+    shutil.copyfile(download("facebook/dinov2-small"), _WEIGHTS)
 
 
 def peak_gpu_megabytes() -> float | None:
@@ -60,7 +59,7 @@ def measure_steps(preset: str, precision: str, folder: Path) -> None:
         close(callback, epoch, logs)
 
     CloseEpoch.on_epoch_end = note
-    weights = {"weights": FILES / f"{_WEIGHTS[preset][0]}.safetensors"} if preset in _WEIGHTS else {}
+    weights = {} if preset == "fast" else {"backbone": "dinov2_small", "weights": _WEIGHTS}
     steps = 60 if _GPUS else {"fast": 40, "balanced": 7, "accurate": 3}[preset]
     options = {"epochs": 1, "steps_per_epoch": steps, "views": 0, "evaluation": False, "snapshots": False}
     quiet = {"verbose": 0, "pictures_every": 0, "snapshot_path": folder}

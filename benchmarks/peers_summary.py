@@ -15,7 +15,7 @@ _CAVEAT = "Newer YOLOs are stronger than this one."
 _TRAINERS = {
     "fast": ("Boxwright fast, random weights", "#0072b2"),
     "balanced": ("Boxwright balanced, DINOv2-S", "#009e73"),
-    "accurate": ("Boxwright accurate, DETR's ResNet-50", "#000000"),
+    "accurate": ("Boxwright accurate, DINOv2-S fine-tuned", "#000000"),
     "YOLOv5nu": ("YOLOv5nu, COCO-trained", "#d55e00"),
 }
 

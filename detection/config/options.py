@@ -75,6 +75,9 @@ class Options:
         _MODEL, "auto", "auto, none, published ones (imagenet, coco), a backbone's file, or a snapshot to fine-tune"
     )
     freeze_backbone: bool = _option(_MODEL, False, "train only the neck and the head", Scope.RUN)
+    trainable_stages: int | None = _option(
+        _MODEL, None, "of a pretrained backbone, train at most the last N stages or blocks", Scope.RUN, least=1
+    )
     views: int | None = _option(
         _MODEL,
         None,

@@ -17,7 +17,7 @@ import yaml
 from backbones.catalog import PUBLISHED_WEIGHTS
 from detection.boxes import Size
 from detection.config.options import Options, Scope
-from detection.config.presets import preset_named
+from detection.config.presets import preset_options
 from detection.errors import InputError, suggest
 from detection.yaml_text import parse_yaml
 
@@ -75,7 +75,7 @@ def make_options(options: Mapping[str, Any]) -> Options:
         chosen["teacher"] = chosen["teacher"] if is_named else _absolute(chosen["teacher"])
         if not chosen.get("data"):
             chosen["format"] = chosen.get("format") or "coco"
-    return Options(**{**preset_named(chosen.get("preset")).options, **chosen})
+    return Options(**{**preset_options(chosen), **chosen})
 
 
 def _absolute(path: str) -> str:

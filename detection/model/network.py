@@ -1,7 +1,8 @@
 """Backbone, neck and head as one flat functional graph for images of any size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -93,6 +94,19 @@ def split_at_features(network: keras.Model) -> tuple[keras.Model, keras.Model]:
 def layers_up_to(network: keras.Model, last: str) -> list[layers.Layer]:
     """Return the layer named `last`, and all that feed it."""
     return keras.Model(network.inputs, network.get_layer(last).output).layers
+
+
+@contextmanager
+def computing_in(policy: str, network: keras.Model) -> Iterator[None]:
+    """Give the layers another dtype policy for what is called or traced meanwhile. Their weights stay as they are."""
+    before = {layer: layer.dtype_policy for layer in all_layers(network) if layer.dtype_policy.name != policy}
+    try:
+        for layer in before:
+            layer.dtype_policy = policy
+        yield
+    finally:
+        for layer, own in before.items():
+            layer.dtype_policy = own
 
 
 def set_weights(model: keras.Model, weights: Sequence[Any]) -> None:

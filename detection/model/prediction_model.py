@@ -11,12 +11,16 @@ from detection.boxes import SCORE_FLOOR
 from detection.card import Card, ExportFacts
 from detection.errors import InputError
 from detection.model.carded_model import CardedModel
+from detection.model.network import computing_in
 from detection.nms import detect_on_host
 
 
 @keras.saving.register_keras_serializable("boxwright", "PredictionModel")
 class PredictionModel(CardedModel):
-    """Shares the network's weights. `card.export`, where present, changes the post-processing."""
+    """Shares the network's weights. `card.export`, where present, changes the post-processing.
+
+    It computes in float32 after any training, so that the logged mAP is that of an export, on any device.
+    """
 
     def __init__(self, network: keras.Model, card: Card) -> None:
         super().__init__(network, card, name="prediction_model")
@@ -35,7 +39,8 @@ class PredictionModel(CardedModel):
     def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
         if detect is None:
             raise InputError("Only on TensorFlow is NMS a part of the graph. Call `predict_on_batch` instead.")
-        return detect(self.network_for(images), images, self.card, self._facts)
+        with computing_in("float32", self.network):
+            return detect(self.network_for(images), images, self.card, self._facts)
 
     def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
         """As Keras' own, but on one device under any strategy, and on TensorFlow without XLA and in two traces."""
@@ -43,5 +48,6 @@ class PredictionModel(CardedModel):
         return detect_on_host(self._run, images, self.card, self._facts) if detect is None else self._run(images)
 
     def _raw(self, images: Any) -> dict[str, Any]:
-        outputs = self.network_for(images)(ops.cast(images, "float32"), training=False)
+        with computing_in("float32", self.network):
+            outputs = self.network_for(images)(ops.cast(images, "float32"), training=False)
         return {name: outputs[name] for name in ("boxes", "scores")}

@@ -1,11 +1,11 @@
-"""What a run takes from the machine before its plan is made: the backend, and the defaults that suit its GPUs."""
+"""What a run takes from the machine before its plan is made: the backend, and the defaults that suit its devices."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from detection import console
 from detection.backend.cluster import Worker
-from detection.backend.hardware import gpu_defaults, nvidia_gpus, why_gpus_are_missing
+from detection.backend.hardware import cpu_has_bfloat16, gpu_defaults, nvidia_gpus, why_gpus_are_missing
 from detection.backend.startup import backend_name, require_tensorflow, start_backend
 from detection.config.options import Options
 from detection.errors import InputError
@@ -30,16 +30,23 @@ def start_on_devices(options: Options, *, never_one_image: bool) -> int:
 
 
 def device_defaults(options: Options, chosen: Mapping[str, Any], worker: Worker) -> dict[str, Any]:
-    """Return the defaults for this machine's NVIDIA GPUs, and warn where the backend cannot use those."""
+    """Return the defaults for this machine's NVIDIA GPUs or else its CPU, and warn where a GPU cannot be used."""
     if options.devices == "cpu" or not (gpus := nvidia_gpus()):
-        return {}
+        return _cpu_defaults(options, worker)
     if not (count := start_on_devices(options, never_one_image=False)):
         console.warn(
             f"This machine has a GPU, {gpus[0].name}, which is unused. {why_gpus_are_missing(0, backend_name())}"
         )
-    if not count or worker.world_size > 1:  # workers must agree, whatever their cards
+        return _cpu_defaults(options, worker)
+    if worker.world_size > 1:  # workers must agree, whatever their cards
         return {}
     defaults = gpu_defaults(gpus, count)
     if "steps_per_epoch" in chosen:  # which would be rounded up
         del defaults["steps_per_execution"]
     return defaults
+
+
+def _cpu_defaults(options: Options, worker: Worker) -> dict[str, Any]:
+    """A step of `accurate` is mostly the backbone's large products, which bfloat16 instructions halve."""
+    gains = options.preset == "accurate" and not options.freeze_backbone and backend_name() == "tensorflow"
+    return {"precision": "mixed_bfloat16"} if gains and worker.world_size == 1 and cpu_has_bfloat16() else {}

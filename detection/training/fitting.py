@@ -12,6 +12,7 @@ from keras.callbacks import Callback
 from detection import callbacks as public
 from detection import console
 from detection.backend.current import Feed, Strategy
+from detection.backend.hardware import cpu_has_bfloat16
 from detection.backend.startup import backend_name
 from detection.callbacks.loggers import Logger, wandb_session
 from detection.callbacks.pictures import TrainingPictures, ValidationPictures
@@ -222,6 +223,8 @@ def _announce(run: LiveRun) -> None:
             f"{backend_name()} in {config.precision}: {' or '.join(limits)}, batch {config.batch_size}"
             + (f", in {run.folder}" if run.folder else "")
         )
+    if config.precision == "mixed_bfloat16" and not (run.strategy.on_gpu or cpu_has_bfloat16()):
+        console.warn("No bfloat16 instructions were found in this CPU. --precision float32 is then much faster.")
     if config.tile:
         images = len(records := run.plan.dataset.splits["train"])
         tiles = len(repeated_indices(records, run.plan.card.tile))

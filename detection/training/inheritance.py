@@ -31,6 +31,9 @@ def inherit(
     elif earlier:
         inherited = _from_snapshot(earlier, chosen)
     options = make_options(inherited | dict(chosen) | ({"weights": parent} if parent else {}))
+    if resumed:  # nor does the preset fill in what the run left unset
+        unset: dict[str, Any] = {name: None for name in inherited.keys() - chosen if inherited[name] is None}
+        options = replace(options, **unset)
     if options.backbone == OWN_BACKBONE and not earlier:
         options = _with_own_backbone(options, own)
     if resolve_weights(options) == "none" and options.freeze_backbone and not earlier:
@@ -73,6 +76,8 @@ def _from_snapshot(card: Card, chosen: Mapping[str, Any]) -> dict[str, Any]:
     if card.config.get("freeze_backbone") and "freeze_backbone" not in chosen:
         console.say("The backbone stays frozen, as in --weights. To train it too: --no-freeze-backbone.")
         options["freeze_backbone"] = True
+    if stages := card.config.get("trainable_stages"):
+        options["trainable_stages"] = stages
     return options
 
 

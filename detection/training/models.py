@@ -106,8 +106,9 @@ def _fine_tuned_network(
     for layer in parent.layers[1:]:
         if layer.name not in FLOAT32_LAYERS:
             layer.dtype_policy = config.precision
+    was_partly_frozen = card.config.get("trainable_stages") and not _learns_from_scratch(parent, config)
     for layer in (inner for outer in backbone_layers(parent) for inner in all_layers(outer)):
-        if card.config.get("freeze_backbone"):
+        if card.config.get("freeze_backbone") or was_partly_frozen:
             layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
     _freeze(parent, config)
 
@@ -151,8 +152,9 @@ def _learns_from_scratch(network: keras.Model, config: Config) -> bool:
 
 def _freeze(network: keras.Model, config: Config) -> None:
     frozen, spec = backbone_layers(network) if config.freeze_backbone else [], _spec(config)
-    if spec.frozen_stages and not (frozen or _learns_from_scratch(network, config)):
-        frozen = layers_up_to(network, spec.stages[spec.frozen_stages - 1])
+    count = max(spec.frozen_stages, len(spec.stages) - (config.trainable_stages or len(spec.stages)))
+    if count and not (frozen or _learns_from_scratch(network, config)):
+        frozen = layers_up_to(network, spec.stages[count - 1])
     for layer in frozen:
         layer.trainable = False
 

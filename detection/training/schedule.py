@@ -68,9 +68,10 @@ class Schedule:
         if self._config.time_limit is None or position.training_began is None:
             return 0.0
         closing, tally = position.closing_seconds, position.tally
-        if closing is None:  # a guess: tracing, then forward passes, which are most of a step that trains no backbone
+        if closing is None:  # a guess: tracing, then forward passes in float32, which cost most of a cheap step
             per_image = tally.step_seconds / max(tally.timed_steps, 1) / self._config.batch_size
-            closing = 3 + per_image * (0.9 if self._config.freeze_backbone else 0.5) * self._validation_images
+            is_cheap = self._config.freeze_backbone or self._config.precision != "float32"
+            closing = 3 + per_image * (0.9 if is_cheap else 0.5) * self._validation_images
         span = 60 * self._config.time_limit - closing - _CLOSING_SECONDS - position.training_began
         return (position.elapsed - position.training_began) / span if span > 0 else 1.0
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from backbones.catalog import CATALOG
+from backbones.catalog import has_attention
 from detection import console
 from detection.backend.current import image_function
 from detection.backend.hardware import cpu_has_bfloat16
@@ -20,7 +20,7 @@ from detection.boxes import PAD_VALUE, Size
 from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.errors import InputError
-from detection.model.network import split_at_features
+from detection.model.network import computing_in, split_at_features
 from detection.parallel import map_ahead
 from detection.training.callbacks.base import LiveRun
 from detection.training.learner import Learner
@@ -40,7 +40,7 @@ class FrozenBackbone:
     def __init__(self, network: Any, canvas: Size) -> None:
         backbone, head = split_at_features(network)
         self._backbone, self._takes_any_size = backbone, backbone.inputs[0].shape[1] is None
-        self._run = image_function(self._features, self._backbone.weights, any_size=True)
+        self._policy, self._run = "float32", image_function(self._features, backbone.weights, any_size=True)
         blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
         strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
         self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
@@ -48,23 +48,20 @@ class FrozenBackbone:
         self.from_features = lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
 
     def _features(self, images: Any) -> dict[str, Any]:
-        maps = self._backbone(ops.cast(images, "float32"), training=False)
+        with computing_in(self._policy, self._backbone):
+            maps = self._backbone(ops.cast(images, "float32"), training=False)
         return {
             str(level): ops.cast(x, "float32") for level, x in enumerate(maps if isinstance(maps, list) else [maps])
         }
 
     @contextmanager
     def in_bfloat16(self) -> Iterator[None]:
-        policies, run = {layer: layer.dtype_policy for layer in self._backbone.layers[1:]}, self._run
+        run, self._policy = self._run, "mixed_bfloat16"
         try:
-            for layer in policies:
-                layer.dtype_policy = "mixed_bfloat16"
             self._run = image_function(self._features, self._backbone.weights, any_size=True)
             yield
         finally:
-            self._run = run
-            for layer, policy in policies.items():
-                layer.dtype_policy = policy
+            self._run, self._policy = run, "float32"
 
     def _maps(self, images: np.ndarray) -> list[np.ndarray]:
         return [x for _, x in sorted(self._run(images).items())]
@@ -112,8 +109,7 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
         run.validation.stored = _store_validation(run, backbone, stores[1])
     is_timed = is_new and config.time_limit is not None and config.views is None
     if is_new:
-        is_transformer = config.backbone in CATALOG and CATALOG[config.backbone].has_attention
-        position.bfloat16_views = is_transformer and cpu_has_bfloat16()
+        position.bfloat16_views = has_attention(config.backbone) and cpu_has_bfloat16()
     with backbone.in_bfloat16() if position.bfloat16_views and cpu_has_bfloat16() else nullcontext():
         seconds = _time_left(run) if is_timed else math.inf
         views = _store_views(pixels, backbone, stores[0], count, config.workers, seconds)

@@ -49,6 +49,16 @@ def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch
     assert device.device_defaults(Options(devices="cpu"), {}, Worker()) == {}
 
 
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("preset", "has_bfloat16", "precision"),
+    [("accurate", True, "mixed_bfloat16"), ("accurate", False, None), ("fast", True, None)],
+)
+def test_accurate_trains_in_bfloat16_on_a_cpu_that_has_it(preset, has_bfloat16, precision, monkeypatch):
+    monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: has_bfloat16)
+    assert device.device_defaults(Options(preset=preset, devices="cpu"), {}, Worker()).get("precision") == precision
+
+
 def test_a_file_that_is_open_elsewhere_ends_nothing(tmp_path, monkeypatch, capsys):
     history, replace = write(tmp_path / "history.csv", "old"), Path.replace
 

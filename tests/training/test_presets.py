@@ -1,9 +1,12 @@
+from unittest.mock import Mock
+
 import pytest
 import yaml
 
 from boxwright import InputError
 from detection.config.parsing import gather
 from detection.training.folder import write_config
+from detection.training.inheritance import inherit
 from detection.training.plan import make_plan
 from helpers import noise, write, write_voc
 
@@ -25,7 +28,7 @@ def resolved(tmp_path):
         (None, ("resnet50", "coco", False, "512x256", 50)),
         ("fast", ("compact", "none", False, "320x160", 75)),
         ("balanced", ("dinov2_small", "lvd142m", True, "320x160", 50)),
-        ("accurate", ("resnet50", "coco", False, "640x320", 100)),
+        ("accurate", ("dinov2_small", "lvd142m", False, "640x320", 100)),
     ],
 )
 def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expected):
@@ -33,6 +36,25 @@ def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expe
     assert (config.backbone, config.weights, config.freeze_backbone, config.image_size, config.epochs) == expected
     write_config(tmp_path, config)
     assert resolved(tmp_path / "config.yaml") == config
+
+
+@pytest.mark.parametrize(
+    ("options", "backbone"),
+    [
+        ({"weights": "imagenet"}, "resnet50"),
+        ({"weights": "none"}, "resnet50"),
+        ({"backbone": "resnet101"}, "resnet101"),
+    ],
+)
+def test_accurate_gives_a_resnet_the_wide_neck(resolved, options, backbone):
+    config = resolved(preset="accurate", **options)
+    assert (config.backbone, config.fpn, config.width, config.trainable_stages) == (backbone, "pan", 128, None)
+
+
+def test_a_resumed_run_takes_nothing_from_what_its_preset_means_today(resolved):
+    stored = resolved(preset="accurate").to_dict()
+    del stored["trainable_stages"]
+    assert inherit({"preset": "accurate"}, None, Mock(config=stored))[0].trainable_stages is None
 
 
 def test_a_preset_yields_to_the_file_and_that_to_flags(resolved, tmp_path):

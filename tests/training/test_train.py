@@ -15,6 +15,8 @@ from detection.backend.tf import functions
 from detection.callbacks.loggers import Logger
 from detection.errors import RunError
 from detection.model.losses import detection_losses
+from detection.model.network import computing_in
+from detection.model.prediction_model import PredictionModel
 from detection.snapshot import load_network, read_card
 from detection.training import fitting
 from detection.training.callbacks.steps import StepMeter
@@ -213,6 +215,16 @@ def test_forced_onednn_never_gets_a_single_image(monkeypatch):
     assert run(np.zeros((1, 8, 8, 3), np.uint8))["seen"].tolist() == [1]
     monkeypatch.setattr(startup, "forced_onednn", True)
     assert [run(np.zeros((count, 8, 8, 3), np.uint8))["seen"].tolist() for count in (1, 3)] == [[2], [3, 3, 3]]
+
+
+def test_a_mixed_precision_network_predicts_in_float32_and_stays_mixed(overfitted):
+    network, card = load_network(overfitted.best_snapshot)
+    images = noise(0, card.image_size)[None]
+    wanted = PredictionModel(network, card).predict_on_batch(images)
+    with computing_in("mixed_bfloat16", network):
+        np.testing.assert_equal(PredictionModel(network, card).predict_on_batch(images), wanted)
+        assert network.get_layer("head_tower").compute_dtype == "bfloat16"
+    assert wanted["num_detections"][0]
 
 
 @pytest.mark.slow
