@@ -25,11 +25,24 @@ class Mark(NamedTuple):
     detail: str = ""  # such as the score, which is dropped first
 
 
-def write_captions(picture: Image.Image, marks: Sequence[Mark], size: int) -> bool:
-    """Caption the marks in order, each where there is room. Tell whether all got theirs."""
-    named = [index for index, mark in enumerate(marks) if mark.name]
-    obstacles, count = np.array([mark.box for mark in marks]), 0
-    allowances = _MOST_HIDDEN * area(obstacles)
+def write_captions(picture: Image.Image, marks: Sequence[Mark], size: int, *, legend: bool = False) -> bool:
+    """Caption the marks in order, each where there is room. Tell whether all got theirs; `legend` makes up for it."""
+    placed = _place(picture, marks, size, taken=[])
+    is_complete = len(placed) == sum(bool(mark.name) for mark in marks)
+    if legend and not is_complete:
+        placed = _place(picture, marks, size, taken=[_write_legend(picture, marks)])
+    for label, corner in placed:
+        picture.paste(label, corner)
+    return is_complete
+
+
+def _place(
+    picture: Image.Image, marks: Sequence[Mark], size: int, taken: Sequence[np.ndarray]
+) -> list[tuple[Image.Image, tuple[int, int]]]:
+    """Return the captions that find room outside the boxes `taken`, each with its corner."""
+    named, placed = [index for index, mark in enumerate(marks) if mark.name], []
+    obstacles = np.array([*(mark.box for mark in marks), *taken])
+    allowances = _MOST_HIDDEN * area(obstacles) * (np.arange(len(obstacles)) < len(marks))
     for index in named[:_MOST_TRIED]:
         box, colour, name, detail = marks[index]
         for text in dict.fromkeys([f"{name} {detail}", detail if detail.startswith("#") else name]):
@@ -40,15 +53,15 @@ def write_captions(picture: Image.Image, marks: Sequence[Mark], size: int) -> bo
             sides = np.minimum(low[:, None] + label.size, obstacles[:, 2:]) - np.maximum(low[:, None], obstacles[:, :2])
             if (is_free := (np.maximum(sides, 0).prod(axis=2) <= allowances).all(axis=1)).any():
                 x, y = low[is_free.argmax()].astype(int).tolist()
-                picture.paste(label, (x, y))
+                placed.append((label, (x, y)))
                 obstacles = np.vstack([obstacles, (x, y, x + label.width, y + label.height)])
-                allowances, count = np.append(allowances, 0), count + 1
+                allowances = np.append(allowances, 0)
                 break
-    return count == len(named)
+    return placed
 
 
-def write_legend(picture: Image.Image, marks: Sequence[Mark]) -> None:
-    """List each colour's class and count, in the corner that has the fewest objects."""
+def _write_legend(picture: Image.Image, marks: Sequence[Mark]) -> np.ndarray:
+    """List each colour's class and count, in the corner that has the fewest objects. Return the list's box."""
     rows = Counter((mark.name, mark.colour) for mark in marks if mark.name).most_common(_LEGEND_ROWS)
     size = max(11, round(max(picture.size) / 70))
     labels = [_label(f"{count:,} \N{MULTIPLICATION SIGN} {name}", size, colour) for (name, colour), count in rows]
@@ -59,6 +72,7 @@ def write_legend(picture: Image.Image, marks: Sequence[Mark]) -> None:
     x, y = corners[covered.argmin()].tolist()
     for number, label in enumerate(labels):
         picture.paste(label, (x, y + number * label.height))
+    return np.array([x, y, x + extent[0], y + extent[1]])
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from detection.report.captions import Colour, Mark, write_captions, write_legend
+from detection.report.captions import Colour, Mark, write_captions
 from detection.storage import atomic, may_replace
 from eval.geometry import area
 from eval.metrics.voc import FALSE_ALARM, judge
@@ -40,8 +40,7 @@ def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None,
         for mark in marks:
             pen.rectangle(mark.box.tolist(), outline=mark.colour, width=thickness)
         size = max(11, round(min(longest / 55, max(usual_side / 3, longest / 250))))
-        if not write_captions(picture, marks[::-1], size) and legend:
-            write_legend(picture, marks)
+        write_captions(picture, marks[::-1], size, legend=legend)
     return np.array(picture)
 
 

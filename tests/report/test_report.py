@@ -78,3 +78,11 @@ def test_captions_hide_neither_each_other_nor_small_objects(monkeypatch):
     assert len(placed) > 30
     assert np.count_nonzero(intersection(np.array(placed), np.array(placed))) == len(placed)
     assert intersection(np.array(placed), np.array([mark.box for mark in marks])).max() <= 24 * 24 / 4
+
+
+def test_no_caption_lies_under_the_legend(monkeypatch):
+    boxes = [[0, 0, 640, 640]] * 30  # whose captions go to the corners
+    picture, placed = Image.new("RGB", (640, 640)), []
+    monkeypatch.setattr(picture, "paste", lambda label, at: placed.append([*at, *np.add(at, label.size)]))
+    assert not write_captions(picture, [Mark(np.array(box), (255, 0, 0), "wall") for box in boxes], 12, legend=True)
+    assert np.count_nonzero(intersection(np.array(placed), np.array(placed))) == len(placed) > 2
