@@ -77,6 +77,13 @@ def test_check_warns_without_touching_the_dataset(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in (tmp_path / "data").rglob("*")} == before
 
 
+def test_check_counts_only_the_validation_boxes_that_are_scored(tmp_path):
+    write_voc(tmp_path / "data/train", "a", ("cat", 1, 1, 30, 30))
+    file = write_voc(tmp_path / "data/val", "b", *(("cat", 1, 1, 20 + side, 30) for side in range(12)))
+    file.write_text(file.read_text().replace("</name>", "</name><difficult>1</difficult>", 9))
+    assert "cat (3)" in cli("check", "voc", "data").err
+
+
 def test_check_gives_json_also_when_it_finds_nothing():
     said = cli("check", "voc", ".", "--json")
     assert (said.status, said.json["images"], said.json["problems"][0]["severity"]) == (2, 0, "error")

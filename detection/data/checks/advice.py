@@ -50,9 +50,9 @@ def _twin_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
 def _rare_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
     if not dataset.splits.get("val"):
         return
-    total, validation = (
-        class_counts(part, len(dataset.class_names)) for part in (dataset.records, dataset.split("val"))
-    )
+    total = class_counts(dataset.records, len(dataset.class_names))
+    scored = [record.truth.labels[~record.truth.ignored] for record in dataset.split("val")]
+    validation = np.bincount(np.concatenate(scored), minlength=len(total))
     rare = [
         f"{dataset.class_names[n]} ({validation[n]})" for n in np.flatnonzero((total > 0) & (validation < _FEW_BOXES))
     ]
