@@ -1,7 +1,7 @@
 """Proves Boxwright on a GPU, in under ten minutes and with no network: python benchmarks/gpu.py
 
-It reads `bccd/`, `dinov2_small.safetensors` and `resnet50.safetensors` from the folder gpu_files/ beside it, which
-`--fetch` fills on a machine that has the data and a network. Without a GPU it runs shortened. KERAS_BACKEND applies.
+It reads `bccd/` and `dinov2_small.safetensors` from the folder gpu_files/ beside it, which `--fetch` fills on a
+machine that has the data and a network. Without a GPU it runs shortened. KERAS_BACKEND applies.
 """
 
 import argparse

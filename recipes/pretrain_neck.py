@@ -1,4 +1,4 @@
-"""Trains the neck and head that `balanced` starts from, class-agnostic, over the frozen DINOv2-S.
+"""Trains the neck and head that `balanced` and `accurate` start from, class-agnostic, over the frozen DINOv2-S.
 
     python recipes/pretrain_neck.py PASCAL_VOC_2007_COCO_Format RUN_FOLDER
 

@@ -95,7 +95,7 @@ class Options:
     )
     width: int = _option(_MODEL, 64, "channels in the neck and the head", Scope.MODEL, least=8, most=1024)
     image_size: str | None = _option(
-        _MODEL, None, "the long side, or WxH (default: the data's, at most 512)", Scope.RUN
+        _MODEL, None, "the long side, or WxH (default: the data's, at most 512 or the preset's)", Scope.RUN
     )
     tile: str | None = _option(
         _MODEL, None, "train on full-resolution crops of this size", Scope.RUN, metavar="SIZE", bare="auto"

@@ -8,9 +8,10 @@ DEFAULT_LONG_SIDE = 512
 
 class Preset(NamedTuple):
     options: Mapping[str, Any]
-    # These two only shape defaults, which still follow the data.
+    # These only shape defaults, which still follow the data.
     longest_side: int
     length: float  # times the usual number of epochs
+    longest_side_on_cpu: int | None = None
 
 
 PRESETS = {
@@ -24,6 +25,7 @@ PRESETS = {
         {"backbone": "dinov2_small", "trainable_stages": 6, "fpn": "fpn", "width": 64, "eval_every": 3},
         longest_side=640,
         length=2,
+        longest_side_on_cpu=416,  # at 640, an hour on two cores is too short for more than a few passes
     ),
 }
 # The narrow neck is only worth it for its trained start, which fits no other backbone.

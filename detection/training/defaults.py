@@ -32,10 +32,11 @@ def resolve_weights(options: Options) -> str:
         raise InputError(str(error)) from error
 
 
-def resolve(options: Options, dataset: Dataset) -> Config:
+def resolve(options: Options, dataset: Dataset, *, on_cpu: bool = False) -> Config:
     config, training = replace(options, weights=resolve_weights(options)), dataset.splits["train"]
     preset = preset_named(config.preset)
-    image_size, tile = choose_sizes(training, config.image_size, config.tile, preset.longest_side)
+    longest = (on_cpu and preset.longest_side_on_cpu) or preset.longest_side
+    image_size, tile = choose_sizes(training, config.image_size, config.tile, longest)
     images = len(repeated_indices(training, tile))
     steps = config.steps_per_epoch or math.ceil(images / config.batch_size)
     epochs = config.epochs

@@ -1,7 +1,7 @@
 """What a run takes from the machine before its plan is made: the backend, and the defaults that suit its devices."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from detection import console
 from detection.backend.cluster import Worker
@@ -9,6 +9,11 @@ from detection.backend.hardware import cpu_has_bfloat16, gpu_defaults, nvidia_gp
 from detection.backend.startup import backend_name, require_tensorflow, start_backend
 from detection.config.options import Options
 from detection.errors import InputError
+
+
+class DeviceDefaults(NamedTuple):
+    options: dict[str, Any]
+    on_cpu: bool = False  # on one machine's CPU, where a preset may take smaller images
 
 
 def refuse_what_the_backend_lacks(options: Options, worker: Worker) -> None:
@@ -29,7 +34,7 @@ def start_on_devices(options: Options, *, never_one_image: bool) -> int:
     return len(use_gpus(options.devices))
 
 
-def device_defaults(options: Options, chosen: Mapping[str, Any], worker: Worker) -> dict[str, Any]:
+def device_defaults(options: Options, chosen: Mapping[str, Any], worker: Worker) -> DeviceDefaults:
     """Return the defaults for this machine's NVIDIA GPUs or else its CPU, and warn where a GPU cannot be used."""
     if options.devices == "cpu" or not (gpus := nvidia_gpus()):
         return _cpu_defaults(options, worker)
@@ -39,14 +44,16 @@ def device_defaults(options: Options, chosen: Mapping[str, Any], worker: Worker)
         )
         return _cpu_defaults(options, worker)
     if worker.world_size > 1:  # workers must agree, whatever their cards
-        return {}
+        return DeviceDefaults({})
     defaults = gpu_defaults(gpus, count)
     if "steps_per_epoch" in chosen:  # which would be rounded up
         del defaults["steps_per_execution"]
-    return defaults
+    return DeviceDefaults(defaults)
 
 
-def _cpu_defaults(options: Options, worker: Worker) -> dict[str, Any]:
-    """A step of `accurate` is mostly the backbone's large products, which bfloat16 instructions halve."""
+def _cpu_defaults(options: Options, worker: Worker) -> DeviceDefaults:
+    if worker.world_size > 1:
+        return DeviceDefaults({})
+    # A step of `accurate` is mostly the backbone's large products, which bfloat16 instructions halve.
     gains = options.preset == "accurate" and not options.freeze_backbone and backend_name() == "tensorflow"
-    return {"precision": "mixed_bfloat16"} if gains and worker.world_size == 1 and cpu_has_bfloat16() else {}
+    return DeviceDefaults({"precision": "mixed_bfloat16"} if gains and cpu_has_bfloat16() else {}, on_cpu=True)

@@ -79,7 +79,12 @@ def take_backbone(options: dict[str, Any]) -> "OwnBackbone | None":
 
 
 def make_plan(
-    chosen: Mapping[str, Any], state: dict[str, Any] | None, folder: Path | None, parts: UserParts = _NO_PARTS
+    chosen: Mapping[str, Any],
+    state: dict[str, Any] | None,
+    folder: Path | None,
+    parts: UserParts = _NO_PARTS,
+    *,
+    on_cpu: bool = False,
 ) -> Plan:
     """Load the data and resolve the options. Those `chosen` override a resumed run's or a fine-tuned snapshot's."""
     resumed = Card.from_json(state["card"], folder) if state else None
@@ -99,7 +104,7 @@ def make_plan(
         Teaching(options, folder if resumed and resumed.config.get("teacher") else None) if options.teacher else None
     )
     dataset = _load(options, parts.rows, earlier, teaching)
-    config = resolve(options, dataset)
+    config = resolve(options, dataset, on_cpu=on_cpu)
     card = make_card(config, dataset, earlier)
     card = replace(card, pixel_rule=earlier.pixel_rule) if earlier else card
     card.config["own_augment"] = parts.augment is not None

@@ -59,7 +59,8 @@ def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *,
         state, defaults = folder.read_state(), device_defaults(options, chosen, worker)
         if options.teacher and not state:  # it runs while the plan is made
             start_on_devices(options, never_one_image=owns_process and options.batch_size >= 2)
-        plan = make_plan(chosen if state else defaults | dict(chosen), state, folder.path, parts)
+        wanted = chosen if state else defaults.options | dict(chosen)
+        plan = make_plan(wanted, state, folder.path, parts, on_cpu=defaults.on_cpu)
         if plan.teaching:  # whose time would leave a short run none
             started = time.monotonic()
         start_backend(never_one_image=owns_process and plan.config.batch_size >= 2 * worker.world_size)

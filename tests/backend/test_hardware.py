@@ -26,7 +26,7 @@ def card(tmp_path, monkeypatch):
 def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeypatch):
     card("Tesla T4, 15360, 7.5")
     monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 0)
-    assert device.device_defaults(Options(), {}, Worker()) == {}
+    assert device.device_defaults(Options(), {}, Worker()) == ({}, True)
     assert "Tesla T4, which is unused" in capsys.readouterr().err
     monkeypatch.setattr(sys, "platform", "win32")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -44,9 +44,9 @@ def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeyp
 def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch):
     card(line)
     monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
-    defaults = device.device_defaults(Options(), {}, Worker())
-    assert (defaults["batch_size"], defaults["precision"]) == (batch_size, precision)
-    assert device.device_defaults(Options(devices="cpu"), {}, Worker()) == {}
+    defaults, on_cpu = device.device_defaults(Options(), {}, Worker())
+    assert (defaults["batch_size"], defaults["precision"], on_cpu) == (batch_size, precision, False)
+    assert device.device_defaults(Options(devices="cpu"), {}, Worker()) == ({}, True)
 
 
 @pytest.mark.tensorflow
@@ -56,7 +56,8 @@ def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch
 )
 def test_accurate_trains_in_bfloat16_on_a_cpu_that_has_it(preset, has_bfloat16, precision, monkeypatch):
     monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: has_bfloat16)
-    assert device.device_defaults(Options(preset=preset, devices="cpu"), {}, Worker()).get("precision") == precision
+    defaults = device.device_defaults(Options(preset=preset, devices="cpu"), {}, Worker())
+    assert defaults.options.get("precision") == precision
 
 
 def test_a_file_that_is_open_elsewhere_ends_nothing(tmp_path, monkeypatch, capsys):

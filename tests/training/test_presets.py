@@ -16,8 +16,8 @@ def resolved(tmp_path):
     for number in range(5):
         write_voc(tmp_path / "data", str(number), ("star", 5, 5, 50, 50), pixels=noise(number, (800, 400)))
 
-    def resolve(file=None, **options):
-        return make_plan(gather({"format": "voc", "data": "data"} | options, file), None, None).config
+    def resolve(file=None, on_cpu=False, **options):
+        return make_plan(gather({"format": "voc", "data": "data"} | options, file), None, None, on_cpu=on_cpu).config
 
     return resolve
 
@@ -49,6 +49,13 @@ def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expe
 def test_accurate_gives_a_resnet_the_wide_neck(resolved, options, backbone):
     config = resolved(preset="accurate", **options)
     assert (config.backbone, config.fpn, config.width, config.trainable_stages) == (backbone, "pan", 128, None)
+
+
+def test_accurate_takes_smaller_images_on_a_cpu_unless_a_size_is_given_or_stored(resolved, tmp_path):
+    assert resolved(preset="accurate", on_cpu=True).image_size == "416x224"
+    assert resolved(preset="accurate", on_cpu=True, image_size=640).image_size == "640x320"
+    write_config(tmp_path, resolved(preset="accurate"))
+    assert resolved(tmp_path / "config.yaml", on_cpu=True).image_size == "640x320"
 
 
 def test_a_resumed_run_takes_nothing_from_what_its_preset_means_today(resolved):
