@@ -1,16 +1,20 @@
 """The table of backbones. A new one is one file and one row; Keras loads only when one is built."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from backbones.hub import download, is_copy_of
 from backbones.weights import WeightsError
 
 if TYPE_CHECKING:
     import keras
 
 STRIDES = (4, 8, 16, 32)
+MOBILENETV4_COCO = Path(__file__).with_name("mobilenetv4_small_coco.safetensors")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,25 +25,46 @@ class BackboneSpec:
     strides: tuple[int, ...] = STRIDES  # of those maps
     input_multiple: int = 1  # images are padded to a multiple of this
     stages: tuple[str, ...] = ()  # the last layer of each
-    pretrained: tuple[str, ...] = ()  # the names of its published weights, the best start first
+    # By name, the best first: a repository on the hub, a file in this package, or None where `build` fetches them.
+    pretrained: Mapping[str, str | Path | None] = field(default_factory=dict)
     frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
-    rate_share: float = 0.015  # of the learning rate, since pretrained features are easily ruined
-    layer_decay: float = 1.0  # each stage learns at this share of the next one's rate (Clark et al. 2020)
+    lr_multiplier: float = 0.015  # low, since pretrained features are easily ruined
+    layer_decay: float = 1.0  # each stage learns at this fraction of the next one's rate (Clark et al. 2020)
     has_attention: bool = False
 
     def apply(self, name: str, weights: str, images: "keras.KerasTensor") -> list["keras.KerasTensor"]:
         """Build the backbone on `images`, and return its feature maps."""
         from backbones.layers import padded
 
-        return import_module(self.module).build(name, weights, padded(images, self.input_multiple))
+        return import_module(self.module).build(name, self.locate(weights), padded(images, self.input_multiple))
+
+    def locate(self, weights: str) -> str:
+        """Return the file that named weights stand for, downloaded if need be. Any other `weights` stay as they are."""
+        source = self.pretrained.get(weights) or Path(weights)
+        return str(source if isinstance(source, Path) else download(source))
+
+    def identify(self, weights: str) -> str:
+        """Return the name of the published weights that a file is a copy of. Any other `weights` stay as they are."""
+        file, sources = Path(weights).expanduser(), self.pretrained.items()
+        return next((name for name, hub in sources if isinstance(hub, str) and is_copy_of(file, hub)), weights)
 
 
-def _resnet(*depths: int, pretrained: tuple[str, ...] = ("imagenet",)) -> BackboneSpec:
+def _resnet(layers: int, *depths: int, **better_weights: str) -> BackboneSpec:
     stages = tuple(f"layer{stage}_{depth - 1}_out" for stage, depth in enumerate(depths, 1))
+    pretrained = {**better_weights, "imagenet": f"timm/resnet{layers}.a1_in1k"}
     return BackboneSpec(module="backbones.resnet", stages=stages, pretrained=pretrained, frozen_stages=2)
 
 
-_application = partial(BackboneSpec, module="backbones.applications", pretrained=("imagenet",), frozen_stages=2)
+_application = partial(BackboneSpec, module="backbones.applications", pretrained={"imagenet": None}, frozen_stages=2)
+_dinov2 = partial(
+    BackboneSpec,
+    input_multiple=16,
+    stages=("positions", *(f"block{number}" for number in range(1, 13))),
+    pretrained={"lvd142m": "facebook/dinov2-small"},
+    lr_multiplier=0.05,
+    layer_decay=0.8,
+    has_attention=True,
+)
 # For B0 to B7, the last blocks at each stride.
 _EFFICIENTNETS = (
     "2b 3b 5c 7a, 2c 3c 5d 7b, 2c 3c 5d 7b, 2c 3c 5e 7b, 2d 3d 5f 7b, 2e 3e 5g 7c, 2f 3f 5h 7c, 2g 3g 5j 7d"
@@ -47,20 +72,19 @@ _EFFICIENTNETS = (
 
 CATALOG = {
     "compact": BackboneSpec(module="backbones.compact"),
-    "resnet18": _resnet(2, 2, 2, 2),
-    "resnet34": _resnet(3, 4, 6, 3),
-    "resnet50": _resnet(3, 4, 6, 3, pretrained=("coco", "imagenet")),
-    "resnet101": _resnet(3, 4, 23, 3),
-    "resnet152": _resnet(3, 8, 36, 3),
-    "dinov2_small": BackboneSpec(
-        module="backbones.dinov2",
-        strides=(16, 16, 16, 16),
-        input_multiple=16,
-        stages=("positions", *(f"block{number}" for number in range(1, 13))),
-        pretrained=("lvd142m",),
-        rate_share=0.05,
-        layer_decay=0.8,
-        has_attention=True,
+    "resnet18": _resnet(18, 2, 2, 2, 2),
+    "resnet34": _resnet(34, 3, 4, 6, 3),
+    "resnet50": _resnet(50, 3, 4, 6, 3, coco="facebook/detr-resnet-50"),
+    "resnet101": _resnet(101, 3, 4, 23, 3),
+    "resnet152": _resnet(152, 3, 8, 36, 3),
+    "dinov2_small": _dinov2(module="backbones.dinov2", strides=(16, 16, 16, 16)),
+    "dinov2_hybrid": _dinov2(module="backbones.dinov2_hybrid"),
+    "mobilenetv4_small": BackboneSpec(
+        module="backbones.mobilenetv4",
+        stages=tuple(f"mobile_blocks_{end}" for end in ("0_1_conv_relu", "1_1_conv_relu", "2_5_add", "4_0_conv_relu")),
+        pretrained={"coco": MOBILENETV4_COCO, "imagenet": "timm/mobilenetv4_conv_small.e2400_r224_in1k"},
+        frozen_stages=2,
+        lr_multiplier=0.03,
     ),
     "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
     "mobilenetv3small": _application(

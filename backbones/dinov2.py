@@ -14,7 +14,7 @@ from backbones.weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Tensors
 PATCH = 16  # its own patches are 14 px, so it sees each image at 14/16 of its size
 _WIDTH, _HEADS, _DEPTH, _POSITIONS = 384, 6, 12, 37
 _TAPS = (3, 6, 9, 12)
-_EPSILON = 1e-6
+NORM_EPSILON = 1e-6
 register = keras.saving.register_keras_serializable
 
 
@@ -24,13 +24,13 @@ def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
     patches = (embed := layers.Conv2D(_WIDTH, PATCH, PATCH, name="patches"))(pixels)
     tokens = (positions := PositionEmbedding(name="positions"))(patches)
     blocks = [TransformerBlock(_HEADS, name=f"block{number}") for number in range(1, _DEPTH + 1)]
-    norm, maps = layers.LayerNormalization(epsilon=_EPSILON, name="norm"), []
+    norm, maps = layers.LayerNormalization(epsilon=NORM_EPSILON, name="norm"), []
     for number, block in enumerate(blocks, 1):
         tokens = block(tokens)
         if number in _TAPS:
             maps.append(norm(TokenMap(name=f"map{number}")([tokens, patches])))
     if weights != "none":
-        _load(Tensors(name, weights, {"lvd142m": "facebook/dinov2-small"}), embed, positions, blocks, norm)
+        _load(Tensors(name, weights), embed, positions, blocks, norm)
     return maps
 
 
@@ -81,14 +81,14 @@ class PositionEmbedding(layers.Layer):
 
 
 def _bicubic(count: Any) -> Any:
-    """Return the matrix [count, _POSITIONS] of PyTorch's bicubic resize, whose kernel no other framework shares."""
+    """Return the matrix [count, _POSITIONS] of PyTorch's bicubic resize, whose kernel no other framework weights."""
     centres = (ops.arange(count, dtype="float32") + 0.5) * (_POSITIONS / ops.cast(count, "float32")) - 0.5
     sources = np.arange(-2, _POSITIONS + 2)
     x = ops.abs(centres[:, None] - ops.array(sources, "float32"))
     near, far = (1.25 * x - 2.25) * x * x + 1, ((-0.75 * x + 3.75) * x - 6) * x + 3
-    shares = ops.where(x <= 1, near, ops.where(x < 2, far, 0.0))
+    weights = ops.where(x <= 1, near, ops.where(x < 2, far, 0.0))
     edges_repeated = np.eye(_POSITIONS, dtype=np.float32)[np.clip(sources, 0, _POSITIONS - 1)]
-    return ops.matmul(shares, edges_repeated)
+    return ops.matmul(weights, edges_repeated)
 
 
 @register("boxwright", "TransformerBlock")
@@ -117,8 +117,8 @@ class TransformerBlock(layers.Layer):
         def attend(joined: Any) -> Any:
             heads = ops.transpose(ops.reshape(joined, (-1, count, 3 * self.heads, width // self.heads)), (0, 2, 1, 3))
             query, key, value = ops.split(heads, 3, axis=1)
-            shares = ops.softmax((query * (width // self.heads) ** -0.5) @ ops.transpose(key, (0, 1, 3, 2)))
-            return ops.reshape(ops.transpose(shares @ value, (0, 2, 1, 3)), (-1, width))
+            weights = ops.softmax((query * (width // self.heads) ** -0.5) @ ops.transpose(key, (0, 1, 3, 2)))
+            return ops.reshape(ops.transpose(weights @ value, (0, 2, 1, 3)), (-1, width))
 
         # As one matrix, which lets runtimes fuse each product with its bias and activation.
         x = _residual(ops.reshape(tokens, (-1, width)), attend, *self.attention)
@@ -135,7 +135,9 @@ class TransformerBlock(layers.Layer):
 def _residual(x: Any, inner: Any, *weights: Any) -> Any:
     gamma, beta, kernel1, bias1, kernel2, bias2, scale = map(ops.convert_to_tensor, weights)
     centred = ops.cast(x - ops.mean(x, axis=-1, keepdims=True), "float32")
-    normal = ops.cast(centred * ops.rsqrt(ops.mean(ops.square(centred), axis=-1, keepdims=True) + _EPSILON), x.dtype)
+    normal = ops.cast(
+        centred * ops.rsqrt(ops.mean(ops.square(centred), axis=-1, keepdims=True) + NORM_EPSILON), x.dtype
+    )
     hidden = inner(ops.add((normal * gamma + beta) @ kernel1, bias1))
     return x + ops.add(hidden @ kernel2, bias2) * scale
 

@@ -23,8 +23,7 @@ _DETR_PREFIX = "model.backbone.conv_encoder.model."
 
 def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
     depths, bottleneck = _SHAPES[name]
-    repositories = {"imagenet": f"timm/{name}.a1_in1k", "coco": "facebook/detr-resnet-50"}
-    tensors = None if weights == "none" else Tensors(name, weights, repositories, _DETR_PREFIX)
+    tensors = None if weights == "none" else Tensors(name, weights, _DETR_PREFIX)
     convolve = partial(_conv_norm, tensors)
 
     scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION

@@ -1,4 +1,4 @@
-"""The presets beside the peer in ONNX Runtime, after peers.py: python benchmarks/peers_latency.py FOLDER [VENV]"""
+"""Times what peers.py trained in ONNX Runtime, and plots AP against that: peers_latency.py FOLDER DATASET [VENV]"""
 
 import json
 import subprocess
@@ -9,57 +9,67 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from common import boxwright, row
-from peers import SCRIPTS, peers_python
-from peers_summary import POINTS_FILE
+from common import row
+from matplotlib.figure import Figure
+from peers import PEER, RESULT_FILE, SCRIPTS, ap_on_test, peers_python
 
+from boxwright import load
 from detection.boxes import letterbox
 from detection.data.images import read_image
 from detection.parallel import core_count
-from detection.snapshot import find_snapshot, read_card
 
-_THRESHOLD = 0.25  # Ultralytics' default
+_COLOURS = {PEER: "#d55e00", "fast": "#0072b2", "balanced": "#009e73"}
+_ROUNDS = 3
 
 
 def open_onnx(path: Path) -> Callable[[np.ndarray], list]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = core_count()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # they take turns on the same cores
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # they take turns on the same cores
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return lambda images: session.run(None, {"images": images})
 
 
-def last_point(run: Path) -> dict:
-    return json.loads((run / POINTS_FILE).read_text())[-1]
-
-
-def compare(folder: Path, python: Path) -> None:
-    """All get the same input size, and have NMS in the graph. The time is from a decoded image to its detections."""
-    ours = max((file.parent for file in folder.glob(f"*_*/{POINTS_FILE}")), key=lambda run: last_point(run)["seconds"])
-    theirs, size = folder / "YOLOv5nu", read_card(find_snapshot(ours)).image_size
-    boxwright("export", ours, "--output", ours / "model.onnx", "--score-threshold", _THRESHOLD)
-    words = [python, SCRIPTS / "yolo_onnx.py", theirs, *map(str, size), str(_THRESHOLD)]
-    subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
-    own = open_onnx(ours / "model.onnx")
-
-    def peer(path: Path) -> Callable[[np.ndarray], list]:
-        run = open_onnx(path)
-        return lambda image: run(letterbox(image, size)[0].transpose(2, 0, 1)[None].astype(np.float32) / 255)
-
-    detectors = lambda image: own(image[None]), peer(theirs / "run/weights/best.onnx"), peer(theirs / "yolo11n.onnx")
-    images, times = [read_image(file) for file in (folder / "data/images/test").iterdir()], [[] for _ in detectors]
-    for image in images * 3:
-        for detect, taken in zip(detectors, times, strict=True):
+def measure(folder: Path, python: Path) -> dict[str, tuple[float, float]]:
+    """Return each file's median milliseconds and test AP. Ours resize and run NMS; the peer's is its network alone."""
+    images = [read_image(file)[None] for file in sorted((folder / "data/images/test").iterdir())]
+    size, peer = load(folder / "fast_0").runtime.card.image_size, folder / f"{PEER}_0"
+    subprocess.run([python, SCRIPTS / "yolo_onnx.py", peer, *map(str, size)], check=True, stdout=subprocess.DEVNULL)
+    prepared = [np.float32(letterbox(image[0], size)[0].transpose(2, 0, 1)[None] / 255, order="C") for image in images]
+    files = {PEER: (open_onnx(peer / "run/weights/last.onnx"), prepared)}
+    aps = {PEER: json.loads((peer / RESULT_FILE).read_text())["test"]}
+    for preset, quantize in (("fast", None), ("balanced", None), ("balanced", "int8")):
+        name = f"{preset} {quantize or ''}".strip()
+        if not (path := folder / f"{name}.onnx").exists():
+            load(folder / f"{preset}_0").export(path, quantize=quantize)
+        files[name], aps[name] = (open_onnx(path), images), ap_on_test("evaluate", path, folder.name)
+    times: dict[str, list[float]] = {name: [] for name in files}
+    for name, (run, inputs) in list(files.items()) * _ROUNDS:
+        for each in inputs[:20]:
             began = time.perf_counter()
-            detect(image)
-            taken.append(1000 * (time.perf_counter() - began))
-    own_time, *peer_times = np.median(times, axis=1)
-    beside = (f"{each:.1f} ({own_time / each:.2f})" for each in peer_times)
-    row(folder.name, ours.name.partition("_")[0], size, f"{own_time:.1f}", *beside)
+            run(each)
+            times[name].append(1000 * (time.perf_counter() - began))
+    return {name: (float(np.median(times[name])), aps[name]) for name in files}
+
+
+def draw(points: dict[str, tuple[float, float]], title: str, path: Path) -> None:
+    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, point in points.items():
+        axes.plot(*point, "o", markersize=9, color=_COLOURS[name.split()[0]])
+        below = name.endswith("int8")
+        axes.annotate(name, point, (0, -18 if below else 10), textcoords="offset points", ha="center")
+    axes.set(title=title, xlabel="ms an image in ONNX Runtime", ylabel="COCO AP on the test images", xscale="log")
+    axes.set(xlim=(5, 400), ylim=(0, 1.25 * max(ap for _, ap in points.values())))
+    axes.set_xticks([5, 10, 20, 50, 100, 200], ["5", "10", "20", "50", "100", "200"])
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
-    root = Path(sys.argv[1]).resolve()
-    row("data", "preset", "input", "ms", "YOLOv5nu, ms (ratio)", "YOLO11n, ms (ratio)")
-    for dataset in ("bccd", "chess", "pothole"):
-        compare(root / dataset, peers_python(Path(sys.argv[2]) if sys.argv[2:] else root / "venv"))
+    root, dataset = Path(sys.argv[1]).resolve(), sys.argv[2]
+    points = measure(root / dataset, peers_python(Path(sys.argv[3]) if sys.argv[3:] else root / "venv"))
+    row("file", "ms", f"beside {PEER}", "test AP")
+    for name, (milliseconds, ap) in points.items():
+        row(name, f"{milliseconds:.1f}", f"{milliseconds / points[PEER][0]:.2f}", ap)
+    draw(points, f"{dataset}, after equal training time", root / "peers.png")

@@ -1,15 +1,23 @@
-"""Trains Ultralytics' YOLOv5nu for a given time, from the COCO-trained backbone and neck of YOLOv5n."""
+"""Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED BEGAN
 
+It runs in the peer's own environment, on a dataset in YOLO's layout. BEGAN is `time.time()` before the process started.
+"""
+
+import json
 import os
 import shutil
+import sys
+import time
 from pathlib import Path
 
 import matplotlib
 import torch
-from job import CORES, IMAGE_SIZE, Detect, Job
 
-# By default it updates the weights once in 64 images, which is three or four times in an epoch of these datasets.
-_BATCH_SIZE = 8
+IMAGE_SIZE = 320
+_CORES = len(os.sched_getaffinity(0))
+# For a short run. By default it updates once in 64 images, and warms up for three epochs.
+_RECIPE = {"batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 7e-4, "warmup_epochs": 0, "warmup_bias_lr": 0}
+_RECIPE |= {"mosaic": 0, "freeze": 10, "cache": "ram", "val": False}
 
 
 def stay_offline(settings: Path) -> None:
@@ -19,58 +27,61 @@ def stay_offline(settings: Path) -> None:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(settings))
 
 
-def coco_trained_start(job: Job) -> Path:
-    """A checkpoint with the released tensors, but for those of the old head, which the "u" model replaces."""
+def coco_trained_checkpoint(weights: Path, folder: Path) -> Path:
     from safetensors.torch import load_file
     from ultralytics import YOLO
+    from ultralytics.utils import ROOT, YAML
 
-    model = YOLO("yolov5n.yaml")
-    tensors = {key: value for key, value in load_file(job.model).items() if not key.startswith("model.24.")}
-    missing, unused = model.model.load_state_dict(tensors, strict=False)
-    assert not unused, unused
-    assert all(key.startswith("model.24.") or "num_batches" in key for key in missing), missing
-    torch.save({"model": model.model, "train_args": {"task": "detect"}}, path := job.folder / "start.pt")
+    model = YOLO("yolo11n.yaml").model
+    missing, unused = model.load_state_dict(load_file(weights), strict=False)
+    assert not unused and all("num_batches" in key for key in missing), (missing, unused)
+    model.names = YAML.load(ROOT / "cfg/datasets/coco.yaml")["names"]  # it keeps the rows of classes that match
+    torch.save({"model": model, "train_args": {"task": "detect"}}, path := folder / "start.pt")
     return path
 
 
-def train(job: Job) -> None:
+def train(weights: Path, data: Path, folder: Path, seconds: float, seed: int, began: float) -> float:
+    """Return the seconds from `began` to the last step. Its validation and saving after that are not counted."""
     from ultralytics import YOLO
+
+    step_ends = []
 
     def start(trainer) -> None:
-        torch.set_num_threads(CORES)  # it leaves one core idle
-        trainer.args.time = (job.seconds - job.elapsed) / 3600
+        torch.set_num_threads(_CORES)  # it leaves one core idle
+        trainer.args.time = (began + seconds - time.time()) / 3600
 
-    def keep_best(trainer) -> None:
-        torch.set_num_threads(CORES)
-        if job.is_moment_to_keep:
-            shutil.copy(trainer.best, job.keep())
-
-    model = YOLO(coco_trained_start(job))
+    model = YOLO(coco_trained_checkpoint(weights, folder))
     model.add_callback("on_pretrain_routine_end", start)
-    model.add_callback("on_model_save", keep_best)
+    model.add_callback("on_train_batch_end", lambda trainer: step_ends.append(time.time()))
+    place = {"data": data / "data.yaml", "project": folder, "name": "run", "exist_ok": True}
     model.train(
-        **{"data": job.data / "data.yaml", "project": job.folder, "name": "run", "exist_ok": True},
-        **{"imgsz": IMAGE_SIZE, "batch": _BATCH_SIZE, "nbs": _BATCH_SIZE, "time": job.seconds / 3600},
-        **{"device": "cpu", "cache": "ram", "amp": False, "plots": False},
+        imgsz=IMAGE_SIZE, time=seconds / 3600, seed=seed, device="cpu", amp=False, plots=False, **place, **_RECIPE
     )
-    shutil.copy(model.trainer.best, job.keep())
+    return step_ends[-1] - began
 
 
-def load(weights: Path) -> Detect:
+def write_detections(data: Path, folder: Path) -> None:
+    """Write test.json in COCO's form, with the thresholds of its own validation."""
     from ultralytics import YOLO
 
-    model = YOLO(weights)
-
-    def detect(image: Path):
-        # The thresholds of its own validation.
+    model, images, annotations = YOLO(folder / "run/weights/last.pt"), sorted((data / "images/test").iterdir()), []
+    for number, image in enumerate(images):
         boxes = model.predict(image, imgsz=IMAGE_SIZE, conf=0.001, iou=0.7, device="cpu", verbose=False)[0].boxes
-        return zip(boxes.xyxy.tolist(), boxes.conf.tolist(), boxes.cls.int().tolist(), strict=True)
-
-    return detect
+        annotations += [
+            {"image_id": number, "category_id": int(label), "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
+            for x1, y1, x2, y2, score, label in boxes.data.tolist()
+        ]
+    document = {
+        "images": [{"id": number, "file_name": image.name} for number, image in enumerate(images)],
+        "categories": [{"id": label, "name": name} for label, name in model.names.items()],
+        "annotations": annotations,
+    }
+    (folder / "test.json").write_text(json.dumps(document))
 
 
 if __name__ == "__main__":
-    job = Job(moments=(0.2, 0.5, 0.75))
-    stay_offline(job.folder / "settings")
-    train(job)
-    job.write_detections(load)
+    weights, data, folder = map(Path, sys.argv[1:4])
+    stay_offline(folder / "settings")
+    seconds = train(weights, data, folder, float(sys.argv[4]), int(sys.argv[5]), float(sys.argv[6]))
+    write_detections(data, folder)
+    (folder / "seconds.txt").write_text(str(seconds))

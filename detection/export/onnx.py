@@ -6,35 +6,49 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import tf2onnx
+import tensorflow as tf
 from onnx import numpy_helper
 
-from detection.export.onnx_tiling import within_tiling
+from detection.card import Card
+from detection.export.onnx_subgraphs import Subgraphs
+from detection.export.onnx_transformer import with_blocks_replaced
 from detection.export.quantization import Node, between_convolutions
-from detection.export.saved_model import serving_module
+from detection.export.saved_model import serving_module, tiling_function
 from detection.inference.runtimes import CARD_KEY
 from detection.model.prediction_model import PredictionModel
 
-_OPSET = 17
 _QUANTIZED_OPS = ("Conv", "Add", "Relu", "Clip", "MaxPool", "Pad", "Resize")
 
 
 def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]) -> None:
     card = source.card
     is_tiled = card.export and card.export.merged_detections
-    function = serving_module(source, card.tile if is_tiled else None).serve
-    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+    quantize, blocks = card.export and card.export.quantize, Subgraphs()
+    network = with_blocks_replaced(source.network, blocks.same_shape_placeholder, int8=quantize == "int8")
+    model = blocks.convert(serving_module(PredictionModel(network, card), card.tile if is_tiled else None).serve)
     _modernize_resizes(model.graph)
     _replace_erfc(model.graph)
-    quantize = card.export and card.export.quantize
     if quantize == "fp16":
         _halve_kernels(model.graph)
-    elif quantize == "int8":
+    elif calibration:
         model = _quantized(model, path, calibration)
-    model = within_tiling(model, card) if is_tiled else model
+    model = _within_tiling(model, card) if is_tiled else model
     model.metadata_props.add(key=CARD_KEY, value=card.to_json())
     onnx.save(model, path)
+
+
+def _within_tiling(detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
+    """Put a detector for one tile inside the graph that cuts and merges tiles.
+
+    The two are converted apart, since neither tf2onnx's optimizers nor the quantizer reach into a loop.
+    """
+    rows, parts = (1, card.max_detections), Subgraphs()
+    outputs = {
+        "boxes": tf.TensorSpec((*rows, 4), tf.float32),
+        "scores": tf.TensorSpec(rows, tf.float32),
+        "labels": tf.TensorSpec(rows, tf.int32),
+    }
+    return parts.convert(tiling_function(lambda tile: parts.placeholder(detector, tile, outputs), card))
 
 
 def _modernize_resizes(graph: onnx.GraphProto) -> None:
@@ -75,14 +89,15 @@ def _quantized(model: onnx.ModelProto, path: Path, calibration: Sequence[np.ndar
     onnx.save(model, path)
     logging.disable(logging.WARNING)  # it logs advice on the root logger
     try:
-        options = {"per_channel": True, "reduce_range": True}  # without VNNI, a CPU's 8-bit products saturate
-        if calibration:
-            nodes, unsigned = _feature_nodes(model.graph), quantization.QuantType.QUInt8
-            quantization.quantize_static(
-                path, path, Images(), nodes_to_quantize=nodes, activation_type=unsigned, **options
-            )
-        else:
-            quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], **options)
+        quantization.quantize_static(
+            path,
+            path,
+            Images(),
+            nodes_to_quantize=_feature_nodes(model.graph),
+            activation_type=quantization.QuantType.QUInt8,
+            per_channel=True,
+            reduce_range=True,  # without VNNI, a CPU's 8-bit products saturate
+        )
     finally:
         logging.disable(logging.NOTSET)
     return onnx.load(path)

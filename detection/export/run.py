@@ -96,6 +96,10 @@ def _with_tiling(facts: ExportFacts, card: Card, max_detections: int | None) -> 
 
 
 def _choose_output(format: str | None, output: str | Path | None, source: Runtime) -> tuple[str, Path]:
+    if source.load_network is None and not source.card.export:
+        raise InputError(
+            f"{source.path} runs only in transformers. Train a model with it as --teacher, and export that."
+        )
     if source.load_network is None:
         raise InputError(f"{source.path} is an export already. Export from the snapshot or the run's folder.")
     path = Path(output).expanduser() if output else None
@@ -170,9 +174,10 @@ def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card
 
 def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset | None) -> tuple[Runtime, int]:
     """Return the export in its runtime, and the number of images that it was verified on."""
-    # Loaded twice, so that the reference shares nothing with what folding and the converter get.
     assert source.load_network is not None
-    network, reference = source.load_network(), source.load_network()
+    network = source.load_network()
+    import keras
+
     from detection.export.folding import fold_batch_norms, in_float32
     from detection.export.verification import verify
     from detection.model.prediction_model import PredictionModel
@@ -184,8 +189,10 @@ def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset 
     with native_messages_hidden():
         write = import_module(f"detection.export.{EXPORTERS[facts.format].module}").write
         write(PredictionModel(fold_batch_norms(in_float32(network)), card), path, calibration)
-        runtime = open_runtime(path, custom_objects=source.custom_objects)
-        images, detections = verify(runtime, in_float32(reference), pictures)
+        with keras.device("cpu:0"):  # from Ampere on, a GPU rounds float32 to TF32
+            runtime = open_runtime(path, custom_objects=source.custom_objects)
+            # Loaded again, so that the reference shares nothing with what folding and the converter got.
+            images, detections = verify(runtime, in_float32(source.load_network()), pictures)
     if not detections and not facts.score_threshold:
         raise RunError("The model gives no detections at any score, so its export cannot be verified. Train it again.")
     if not detections:

@@ -22,7 +22,7 @@ register = keras.saving.register_keras_serializable
 
 def build(weights: Path) -> keras.Model:
     """Pixels [batch, height, width, 3] in; `boxes` [batch, 100, 4], `scores` [batch, 100, 80] and `logits` out."""
-    images, parts = keras.Input((None, None, 3), name="images"), _Parts(Tensors("DETR", str(weights), {}, "model."))
+    images, parts = keras.Input((None, None, 3), name="images"), _Parts(Tensors("DETR", weights, "model."))
     features = parts.dense(resnet.build("resnet50", str(weights), images)[-1], "input_projection")
     memory, positions = SinePositions(name="positions")(features)
     for key in (f"encoder.layers.{number}" for number in range(_DEPTH)):

@@ -17,10 +17,10 @@ from detection.config.parsing import gather
 from detection.data.dataset import Dataset
 from detection.data.splits.public import as_dataset
 from detection.errors import InputError
-from detection.model.neck_starts import load_start, start_file
 from detection.model.network import CLASS_LAYER, FLOAT32_LAYERS, backbone_layers, build_network, layers_up_to
 from detection.model.optimizer import DetectorAdamW, DetectorMuon, ReplicaLossScale
 from detection.model.prediction_model import PredictionModel
+from detection.model.pretrained_heads import load_pretrained_head, pretrained_head
 from detection.model.training_model import TrainingModel
 from detection.snapshot import load_network
 from detection.training.defaults import resolve
@@ -65,10 +65,10 @@ def compile_models(
     model = TrainingModel(network, card)
     # The step schedule is the classic recipe: Adam, at rates that are low enough for any backbone.
     is_classic = config.schedule == "step"
-    shares = {} if is_classic or _learns_from_scratch(network, config) else _pretrained_shares(network, _spec(config))
+    multipliers = {} if is_classic or _learns_from_scratch(network, config) else _lr_multipliers(network, _spec(config))
     optimizer = (DetectorAdamW if is_classic else DetectorMuon)(
         learning_rate=config.lr,
-        rate_shares=[shares.get(id(variable), 1.0) for variable in model.trainable_variables],
+        rate_shares=[multipliers.get(id(variable), 1.0) for variable in model.trainable_variables],
         gradient_accumulation_steps=config.accumulate if config.accumulate > 1 else None,
     )
     if config.precision == "mixed_float16":
@@ -92,8 +92,10 @@ def make_network(
             network = build_network(backbone, own.strides if own else spec.strides, len(class_names), **options)
     except WeightsError as error:
         raise InputError(str(error)) from error
-    if start_file(config).exists():
-        load_start(network, start_file(config))
+    if head := pretrained_head(config):
+        known = load_pretrained_head(network, head, class_names)
+        if config.verbose:
+            console.say(f"The neck and the head are pretrained.{f' They know {console.some(known)}.' * bool(known)}")
     _freeze(network, config)
     return network
 
@@ -133,13 +135,13 @@ def _spec(config: Config) -> BackboneSpec:
     return CATALOG.get(config.backbone) or BackboneSpec(module="")
 
 
-def _pretrained_shares(network: keras.Model, spec: BackboneSpec) -> dict[int, float]:
-    """Return the share of the learning rate for each of the backbone's variables, by its id."""
-    shares = {id(variable): spec.rate_share for layer in backbone_layers(network) for variable in layer.weights}
+def _lr_multipliers(network: keras.Model, spec: BackboneSpec) -> dict[int, float]:
+    """Return the multiplier of the learning rate for each of a pretrained backbone's variables, by its id."""
+    multipliers = {id(variable): spec.lr_multiplier for layer in backbone_layers(network) for variable in layer.weights}
     for depth, stage in enumerate(reversed(spec.stages) if spec.layer_decay < 1 else ()):
         variables = (variable for layer in layers_up_to(network, stage) for variable in layer.weights)
-        shares |= dict.fromkeys(map(id, variables), spec.rate_share * spec.layer_decay**depth)
-    return shares
+        multipliers |= dict.fromkeys(map(id, variables), spec.lr_multiplier * spec.layer_decay**depth)
+    return multipliers
 
 
 def _learns_from_scratch(network: keras.Model, config: Config) -> bool:

@@ -6,23 +6,21 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from keras import ops
 
 from backbones.catalog import has_attention
 from detection import console
-from detection.backend.current import image_function
 from detection.backend.hardware import cpu_has_bfloat16
 from detection.boxes import PAD_VALUE, Size
-from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
+from detection.data.batches.features import ArrayStore, FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.errors import InputError
-from detection.model.network import computing_in, split_at_features
 from detection.parallel import map_ahead
 from detection.training.callbacks.base import LiveRun
+from detection.training.frozen_backbone import FrozenBackbone
 from detection.training.learner import Learner
 from eval.types import Batch
 
@@ -31,50 +29,8 @@ _PASSES_FOR_A_VIEW = 6  # computing a view costs about as much as training on it
 _MOST_VIEWS = 16
 # Of the time that is left: a first view of each image may take this much, and all views together this much.
 _FIRST_VIEW_SHARE, _VIEWS_SHARE = 0.65, 0.45
+_FIXED_SECONDS = 12  # for compiling the step and ending the run, which neither views nor steps can use
 _CHUNK, _GROUP = 32, 4  # so many views are sorted by their shape, and go through the backbone in such groups
-
-
-class FrozenBackbone:
-    """A network's backbone as a function from images to flat features, and the rest as a function of those."""
-
-    def __init__(self, network: Any, canvas: Size) -> None:
-        backbone, head = split_at_features(network)
-        self._backbone, self._takes_any_size = backbone, backbone.inputs[0].shape[1] is None
-        self._policy, self._run = "float32", image_function(self._features, backbone.weights, any_size=True)
-        blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
-        strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
-        self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
-        self._blank = np.concatenate([x.reshape(1, -1) for x in blank], axis=1)
-        self.from_features = lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
-
-    def _features(self, images: Any) -> dict[str, Any]:
-        with computing_in(self._policy, self._backbone):
-            maps = self._backbone(ops.cast(images, "float32"), training=False)
-        return {
-            str(level): ops.cast(x, "float32") for level, x in enumerate(maps if isinstance(maps, list) else [maps])
-        }
-
-    @contextmanager
-    def in_bfloat16(self) -> Iterator[None]:
-        run, self._policy = self._run, "mixed_bfloat16"
-        try:
-            self._run = image_function(self._features, self._backbone.weights, any_size=True)
-            yield
-        finally:
-            self._run, self._policy = run, "float32"
-
-    def _maps(self, images: np.ndarray) -> list[np.ndarray]:
-        return [x for _, x in sorted(self._run(images).items())]
-
-    def __call__(self, images: np.ndarray, extent: Size | None = None) -> np.ndarray:
-        """Return [batch, size] features. What lies beyond `extent` is not computed, but taken from a blank canvas."""
-        if extent and self._takes_any_size:
-            width, height = (side + -side % max(self.layout.strides) for side in extent)
-            images = images[:, :height, :width]
-        flat = np.repeat(self._blank, len(images), axis=0)
-        for target, x in zip(self.layout.maps(flat), self._maps(images), strict=True):
-            target[:, : x.shape[1], : x.shape[2]] = x
-        return flat
 
 
 def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held: ExitStack) -> FeatureBatches | None:
@@ -83,7 +39,8 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
     is_new = position.training_began is None
     if not (count := _views_for_each_image(run, images) * images if is_new else position.stored_views):
         return None
-    backbone, began = FrozenBackbone(learner.model.network, pixels.image_size), time.monotonic()
+    backbone = FrozenBackbone(learner.model.network, pixels.image_size, on_cpu=not run.strategy.on_gpu)
+    began = time.monotonic()
     validation_views = len(repeated_indices(run.validation.records, run.plan.card.tile)) * config.evaluation
     view_bytes, free = 2 * backbone.layout.size, shutil.disk_usage(run.folder or tempfile.gettempdir()).free
     room = min(_MOST_BYTES, free // 2) if is_new and config.views is None else free
@@ -108,11 +65,11 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
     if config.evaluation:
         run.validation.stored = _store_validation(run, backbone, stores[1])
     is_timed = is_new and config.time_limit is not None and config.views is None
-    if is_new:
-        position.bfloat16_views = has_attention(config.backbone) and cpu_has_bfloat16()
-    with backbone.in_bfloat16() if position.bfloat16_views and cpu_has_bfloat16() else nullcontext():
-        seconds = _time_left(run) if is_timed else math.inf
-        views = _store_views(pixels, backbone, stores[0], count, config.workers, seconds)
+    if is_new and has_attention(config.backbone):
+        position.bfloat16_views, position.int8_views = cpu_has_bfloat16(), not cpu_has_bfloat16()
+    if position.int8_views or (position.bfloat16_views and cpu_has_bfloat16()):
+        backbone.set_precision("int8" if position.int8_views else "mixed_bfloat16")
+    views = _store_views(pixels, backbone, stores[0], count, config.workers, _time_left(run) if is_timed else math.inf)
     position.stored_views = len(views)
     if not is_new:  # the schedule goes on where it was
         run.clock_zero += time.monotonic() - began
@@ -121,7 +78,10 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
             f"Stored {len(views):,} views of {console.count(images, 'image')} in {time.monotonic() - began:.0f} s."
         )
     if len(views) < images:
-        console.warn(f"The time allows training on only {len(views):,} of the {images:,} images. Raise --time-limit.")
+        console.warn(
+            f"The time allows training on only {len(views):,} of the {images:,} images. A resumed run keeps to those: "
+            "for all, start a new run with a higher --time-limit."
+        )
     learner.model.from_features = learner.prediction_model.from_features = backbone.from_features
     return FeatureBatches(pixels, backbone.layout, stores[0], views)
 
@@ -138,7 +98,7 @@ def _views_for_each_image(run: LiveRun, images: int) -> int:
 
 
 def _time_left(run: LiveRun) -> float:
-    return 60 * (run.plan.config.time_limit or math.inf) - (time.monotonic() - run.clock_zero)
+    return 60 * (run.plan.config.time_limit or math.inf) - (time.monotonic() - run.clock_zero) - _FIXED_SECONDS
 
 
 def _store_validation(run: LiveRun, backbone: FrozenBackbone, store: ArrayStore) -> Any:
@@ -166,8 +126,10 @@ def _store_views(
     """Store up to `count` views, and fewer where they would take too much of `seconds`."""
     views: list[StoredView] = []
     began, samples = time.monotonic(), map_ahead(pixels.view, range(count), workers)
-    for _ in console.progress(range(0, count, _CHUNK), "Training features"):
-        chunk = list(itertools.islice(samples, _CHUNK))
+    chunks = iter(lambda: list(itertools.islice(samples, _CHUNK)), [])
+    for chunk in console.progress(
+        chunks, "Training features", math.ceil(count / _CHUNK) if seconds == math.inf else None
+    ):
         extents = [_extent(sample.image) for sample in chunk]
         store.append(_features_in_own_shape(backbone, [sample.image for sample in chunk], extents))
         views += [StoredView(*sample[1:], extent) for sample, extent in zip(chunk, extents, strict=True)]

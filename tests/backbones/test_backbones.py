@@ -8,13 +8,14 @@ from safetensors.numpy import save_file
 
 import detection.model
 from backbones import STRIDES, WeightsError, build_backbone
+from backbones.hub import download
 from backbones.layers import FusedBatchNormalization, batch_norm
 from backbones.weights import Tensors
 from helpers import FIXTURES, as_numpy
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_resnet_gives_timms_features(name):
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenetv4_small"])
+def test_it_gives_timms_features(name):
     """benchmarks/timm_fingerprint.py wrote the fixture."""
     pixels = np.random.RandomState(0).randint(0, 256, (1, 97, 130, 3)).astype(np.float32)
     features = as_numpy(build_backbone(name, weights="imagenet")(pixels))
@@ -32,17 +33,17 @@ def test_maps_have_the_declared_strides(name):
 
 
 def test_a_failed_download_names_the_option(monkeypatch):
-    def offline(*arguments):
+    def offline(*arguments, **options):
         raise OSError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments, **options: None)
     with pytest.raises(WeightsError, match=r"no route.*--weights"):
         build_backbone("resnet101")
 
 
 def test_a_local_file_loads_only_into_its_own_backbone(tmp_path):
-    tensors = Tensors("resnet18", "imagenet", {"imagenet": "timm/resnet18.a1_in1k"}).unused
+    tensors = Tensors("resnet18", download("timm/resnet18.a1_in1k")).unused
     save_file(tensors, tmp_path / "mine.safetensors")
     assert build_backbone("resnet18", weights="mine.safetensors").get_layer("conv1").get_weights()[0].any()
     with pytest.raises(WeightsError, match="Check --backbone"):

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
@@ -66,11 +67,20 @@ def test_an_export_gives_the_snapshots_answers(name, exports, overfitted, snapsh
     assert str(shapes) not in runtime.card.to_json()
 
 
-def test_graphs_hold_no_batch_norm_and_no_flex_ops(exports):
-    assert "BatchNormalization" not in {node.op_type for node in onnx.load(exports["onnx"]).graph.node}
+def test_graphs_hold_no_batch_norm_no_loop_and_no_flex_ops(exports):
+    assert not {"BatchNormalization", "Loop"} & {node.op_type for node in onnx.load(exports["onnx"]).graph.node}
     ops = {op["op_name"] for op in Interpreter(str(exports["litert"]))._get_ops_details()}
     assert "CONV_2D" in ops
     assert not any(op.startswith("Flex") for op in ops)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_threads_share_a_loaded_model(name, exports, picture):
+    detector, images = load(exports[name]), [picture, cv2.resize(picture, (200, 90))] * 12
+    with ThreadPoolExecutor(4) as threads:
+        answers = [each.to_dict() for each in threads.map(detector, images)]
+    assert answers == [detector(each).to_dict() for each in images[:2]] * 12
+    assert answers[0]["detections"] != answers[1]["detections"]
 
 
 @pytest.mark.parametrize("name", ["onnx", "litert"])

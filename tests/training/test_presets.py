@@ -1,10 +1,14 @@
+import shutil
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
 import yaml
 
+from backbones.hub import download
 from boxwright import InputError
 from detection.config.parsing import gather
+from detection.model.pretrained_heads import pretrained_head
 from detection.training.folder import write_config
 from detection.training.inheritance import inherit
 from detection.training.plan import make_plan
@@ -26,8 +30,8 @@ def resolved(tmp_path):
     ("preset", "expected"),
     [
         (None, ("resnet50", "coco", False, "512x256", 50)),
-        ("fast", ("compact", "none", False, "320x160", 75)),
-        ("balanced", ("dinov2_small", "lvd142m", True, "320x160", 50)),
+        ("fast", ("mobilenetv4_small", "coco", False, "320x160", 50)),
+        ("balanced", ("dinov2_hybrid", "lvd142m", True, "320x160", 50)),
         ("accurate", ("dinov2_small", "lvd142m", False, "640x320", 100)),
     ],
 )
@@ -49,6 +53,23 @@ def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expe
 def test_accurate_gives_a_resnet_the_wide_neck(resolved, options, backbone):
     config = resolved(preset="accurate", **options)
     assert (config.backbone, config.fpn, config.width, config.trainable_stages) == (backbone, "pan", 128, None)
+
+
+@pytest.mark.parametrize(
+    ("preset", "backbone", "neck"), [("fast", "compact", ("fpn", 48)), ("balanced", "dinov2_small", ("fpn", 64))]
+)
+def test_a_preset_on_its_earlier_backbone_is_the_model_that_it_was(resolved, preset, backbone, neck):
+    config = resolved(preset=preset, backbone=backbone)
+    assert (config.fpn, config.width) == neck
+    assert resolved(preset=preset, weights="none").backbone == backbone
+
+
+@pytest.mark.parametrize("preset", ["balanced", "accurate"])
+def test_a_local_copy_of_the_published_weights_gives_the_same_model(resolved, preset):
+    usual = resolved(preset=preset)
+    local = resolved(preset=preset, weights=shutil.copy(download("facebook/dinov2-small"), "mine.safetensors"))
+    assert replace(local, weights=usual.weights) == usual
+    assert pretrained_head(local) == pretrained_head(usual) is not None
 
 
 def test_accurate_takes_smaller_images_on_a_cpu_unless_a_size_is_given_or_stored(resolved, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from backbones import build_backbone
+from backbones.hub import download
 from backbones.weights import Tensors
 from boxwright import Generator, InputError, build_models, load, load_dataset, train
 from detection.callbacks import create_callbacks
@@ -35,7 +36,7 @@ def test_a_run_starts_from_the_published_weights_and_trains_their_late_stages_sl
 
 
 def test_a_file_of_weights_is_loaded(shapes):
-    tensors = Tensors("resnet18", "hub", {"hub": "timm/resnet18.a1_in1k"}).unused
+    tensors = Tensors("resnet18", download("timm/resnet18.a1_in1k")).unused
     save_file(tensors | {"conv1.weight": -tensors["conv1.weight"]}, "mine.safetensors")
     model, _ = build_models(load_dataset("voc", shapes), backbone="resnet18", weights="mine.safetensors")
     expected = -build_backbone("resnet18").get_layer("conv1").kernel.numpy()

@@ -11,11 +11,10 @@ from detection.boxes import Size
 from detection.data.batches.augment import Augmentation
 from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
 from detection.data.batches.training import TrainingBatches
-from detection.snapshot import load_network
 from detection.storage import read_tree
 from detection.training import stored_features
-from detection.training.stored_features import FrozenBackbone
-from helpers import TINY, as_numpy, cli, flags, noise, public_data, small_network, untimed
+from detection.training.frozen_backbone import FrozenBackbone
+from helpers import TINY, as_numpy, cli, flags, noise, small_network, untimed
 
 FROZEN = TINY | {"freeze_backbone": True, "epochs": 2, "steps_per_epoch": 8}
 
@@ -131,16 +130,6 @@ def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):
     model.run_eagerly = True
     model.train_on_batch(noise(0, (70, 50))[None], targets | {"ignored": np.zeros((1, 13, 18), np.uint8)})
     assert np.abs(with_gradient.numpy() - before).max() == pytest.approx(1e-3 * shares["block1"], rel=0.02)
-
-
-@pytest.mark.slow
-def test_balanced_starts_from_a_trained_neck():
-    """It finds raccoons before it has learnt any, and VOC has no such class."""
-    data = public_data("raccoon")
-    options = {"image_size": 100, "epochs": 1, "steps_per_epoch": 1, "lr": 1e-9, "pictures_every": 0}
-    run = train("voc", data, preset="balanced", snapshot_format="h5", **options)
-    assert run.mAP > 0.5
-    assert not load_network(run.best_snapshot)[0].get_layer("block12").trainable
 
 
 @pytest.mark.slow

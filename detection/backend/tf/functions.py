@@ -32,6 +32,11 @@ def image_function(
     return run
 
 
+def on_host(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any], Any]:
+    """Make a NumPy function that keeps its input's shape and type callable in a graph."""
+    return lambda x: tf.ensure_shape(tf.numpy_function(function, [x], x.dtype, stateful=False), x.shape)
+
+
 def load_saved_model(path: Path) -> Callable[[np.ndarray], dict[str, Any]]:
     loaded = tf.saved_model.load(str(path))
     # Through `loaded`, which must stay alive.

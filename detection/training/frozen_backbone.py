@@ -1,0 +1,77 @@
+"""A frozen backbone as a function from images to flat features, by the quickest way that the machine has."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from detection.backend.current import image_function
+from detection.boxes import PAD_VALUE, Size
+from detection.data.batches.features import FeatureLayout
+from detection.model.network import computing_in, split_at_features
+from detection.parallel import core_count
+
+MapsFunction = Callable[[np.ndarray], list[np.ndarray]]
+
+
+class FrozenBackbone:
+    """Calling it gives a network's features. `from_features` is the rest of the network."""
+
+    def __init__(self, network: Any, canvas: Size, *, on_cpu: bool = True) -> None:
+        self._on_cpu = on_cpu
+        self._backbone, head = split_at_features(network)
+        self._takes_any_size = self._backbone.inputs[0].shape[1] is None
+        self.set_precision("float32")
+        blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
+        strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
+        self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
+        self._blank = np.concatenate([x.reshape(1, -1) for x in blank], axis=1)
+        self.from_features = lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
+
+    def set_precision(self, precision: str) -> None:
+        self._maps = maps_function(self._backbone, precision, on_cpu=self._on_cpu)
+
+    def __call__(self, images: np.ndarray, extent: Size | None = None) -> np.ndarray:
+        """Return [batch, size] features. What lies beyond `extent` is not computed, but taken from a blank canvas."""
+        if extent and self._takes_any_size:
+            width, height = (side + -side % max(self.layout.strides) for side in extent)
+            images = images[:, :height, :width]
+        flat = np.repeat(self._blank, len(images), axis=0)
+        for target, x in zip(self.layout.maps(flat), self._maps(images), strict=True):
+            target[:, : x.shape[1], : x.shape[2]] = x
+        return flat
+
+
+def maps_function(backbone: keras.Model, precision: str, *, on_cpu: bool = True) -> MapsFunction:
+    """Compile a backbone. `precision` is float32, mixed_bfloat16, or on a CPU int8 for a transformer's blocks."""
+    policy = "float32" if precision == "int8" else precision
+    if on_cpu and policy == "float32" and keras.backend.backend() == "tensorflow":
+        from detection.export.onnx_transformer import with_blocks_replaced
+
+        backbone = with_blocks_replaced(backbone, _in_onnx_runtime, int8=precision == "int8")
+
+    def features(images: Any) -> dict[str, Any]:
+        with computing_in(policy, backbone):
+            maps = keras.tree.flatten(backbone(ops.cast(images, "float32"), training=False))
+        return {str(level): ops.cast(x, "float32") for level, x in enumerate(maps)}
+
+    run = image_function(features, backbone.weights, any_size=True)
+    return lambda images: [x for _, x in sorted(run(images).items())]
+
+
+def _in_onnx_runtime(block: Any) -> Callable[[Any], Any]:
+    """Its matrix products are faster than TensorFlow's, and it has them in int8."""
+    import onnxruntime
+
+    from detection.backend.tf.functions import on_host
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = core_count()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # the next block has threads of its own
+    options.enable_cpu_mem_arena = False  # or each block would keep its own buffers
+    session = onnxruntime.InferenceSession(block.SerializeToString(), options, ["CPUExecutionProvider"])
+    # One image at a time, which stays in the CPU's cache and gets int8 ranges of its own.
+    return on_host(lambda batch: np.concatenate([session.run(None, {"tokens": each[None]})[0] for each in batch]))

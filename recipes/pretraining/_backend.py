@@ -1,0 +1,5 @@
+"""Starts Keras' backend with oneDNN. It must be imported before Keras is."""
+
+from detection.backend.startup import start_backend
+
+start_backend(never_one_image=True)

@@ -1,0 +1,63 @@
+"""Trains the detector that `fast` starts from, and writes its two files into the package.
+
+python recipes/pretraining/fast.py PHOTOS RUN_FOLDER MINUTES imagenet|coco
+
+With `coco` it goes on from the files that the package has, on other views.
+"""
+
+import sys
+from pathlib import Path
+
+import _backend  # noqa: F401
+import keras
+import numpy as np
+from fitting import BATCH_SIZE, fit, load_head, save_head, with_neck_and_head
+from photos import Photos
+from safetensors.numpy import load_file, save_file
+
+from backbones import mobilenetv4
+from backbones.catalog import CATALOG, MOBILENETV4_COCO
+from detection.data.batches.training import TrainingBatch
+from detection.model.network import layers_up_to
+
+_NAME = "mobilenetv4_small"
+_SPEC = CATALOG[_NAME]
+_FIRST_VIEW = {"imagenet": 10**6, "coco": 2 * 10**6}  # those below are left to `balanced`
+
+
+def build(start: str) -> keras.Model:
+    images = keras.Input((None, None, 3), name="images")
+    network = with_neck_and_head(images, mobilenetv4.build(_NAME, _SPEC.locate(start), images, live_norm=True))
+    for layer in layers_up_to(network, _SPEC.stages[_SPEC.frozen_stages - 1]):
+        layer.trainable = False
+    if start == "coco":
+        load_head(network, f"{_NAME}_coco")
+    return network
+
+
+def save(network: keras.Model, start: str) -> None:
+    """Write the backbone under timm's names, and the neck with the head."""
+    published, tensors = load_file(_SPEC.locate(start)), {}
+    for key in (name.removesuffix(".weight") for name in published if name.endswith(("conv.weight", "stem.weight"))):
+        names = [f"{key}.weight", *(f"{mobilenetv4.norm_key(key)}.{each}" for each in mobilenetv4.NORM_TENSORS)]
+        layer = network.get_layer(mobilenetv4.layer_name(key))
+        kernel, *norm = (published[name] for name in names)
+        if layer.trainable:
+            kernel = layer.get_weights()[0].transpose((2, 3, 0, 1) if ".dw_" in key else (3, 2, 0, 1))
+            norm = network.get_layer(f"{layer.name}_norm").get_weights()
+        tensors |= dict(zip(names, [np.ascontiguousarray(kernel, np.float16), *norm], strict=True))
+    save_file(tensors, MOBILENETV4_COCO)
+    save_head(network, f"{_NAME}_coco")
+
+
+def main(photos: Photos, folder: Path, minutes: float, start: str) -> None:
+    def batch_at(step: int) -> TrainingBatch:
+        first = _FIRST_VIEW[start] + step * BATCH_SIZE
+        return photos.batch(range(first, first + BATCH_SIZE))
+
+    fit(network := build(start), batch_at, folder, minutes, rate=3e-3, backbone_multiplier=0.15)
+    save(network, start)
+
+
+if __name__ == "__main__":
+    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]), sys.argv[4])
