@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from detection.api.checking import check
     from detection.api.comparison import compare
-    from detection.api.detector import load
+    from detection.api.detector import Detector, load
     from detection.data.batches.generator import Generator
     from detection.data.splits.public import load_dataset, make_dataset
     from detection.errors import InputError
+    from detection.inference.prediction import Prediction
     from detection.training.models import build_models
     from detection.training.run import train
 
 __all__ = [
+    "Detector",
     "Generator",
     "InputError",
+    "Prediction",
     "build_models",
     "check",
     "compare",
@@ -28,8 +31,10 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Detector": "api.detector",
     "Generator": "data.batches.generator",
     "InputError": "errors",
+    "Prediction": "inference.prediction",
     "build_models": "training.models",
     "check": "api.checking",
     "compare": "api.comparison",

@@ -4,8 +4,10 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-# The backends read these once, as they start; a user's own setting wins.
+# The backends and OpenCV read these once, as they start; a user's own setting wins.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 # Or either would take nearly all of a GPU's memory, however little it needs.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -34,11 +34,8 @@ def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict
         slots = slots[np.argsort(-all_scores[slots], kind="stable")[: candidate_count(card.max_detections)]]
         points, classes = np.divmod(slots, class_count)
         low, high = all_boxes[points, :2], np.maximum(all_boxes[points, 2:], all_boxes[points, :2])
-        # As in the graph: ranks break ties, and no box is empty.
-        sized, ranks = np.hstack([low, np.maximum(high - low, 0.25)]), list(range(len(slots), 0, -1))
         groups = classes * (not facts.class_agnostic)
-        kept = cv2.dnn.NMSBoxesBatched(sized.tolist(), ranks, groups.tolist(), 0.5, facts.nms_threshold)
-        kept = list(kept)[: card.max_detections]
+        kept = survivors(np.hstack([low, high]), groups, facts.nms_threshold)[: card.max_detections]
         boxes[row, : len(kept)] = np.hstack([low, high])[kept]
         scores[row, : len(kept)], labels[row, : len(kept)] = all_scores[slots[kept]], classes[kept]
     return {
@@ -47,3 +44,10 @@ def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict
         "labels": labels,
         "num_detections": (labels >= 0).sum(axis=1, dtype=np.int32),
     }
+
+
+def survivors(boxes: np.ndarray, groups: np.ndarray, iou_threshold: float) -> np.ndarray:
+    """Return the indices that greedy NMS keeps within each group, of boxes [N, 4] that come with the best first."""
+    # As in the graph: ranks break ties, and no box is empty.
+    sized, ranks = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - boxes[:, :2], 0.25)]), range(len(boxes), 0, -1)
+    return np.array(cv2.dnn.NMSBoxesBatched(sized.tolist(), list(ranks), groups.tolist(), 0.5, iou_threshold), int)

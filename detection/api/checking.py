@@ -19,12 +19,12 @@ CHECK_OPTIONS = ("train_split", "val_split", "val_data", "group_by", "image_size
 
 
 def check(
-    format: str | Dataset, data: str | Path | None = None, *, preview: str | Path | None = None, **options: Any
+    format: str | Path | Dataset, data: str | Path | None = None, *, preview: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
     """Check every image and label, and return what `boxwright check --json` prints. Errors are among its `problems`.
 
     Args:
-        format: A format such as "voc", with the folder or file as `data`; or a dataset.
+        format: A format such as "voc", with the folder or file as `data`; a folder that shows its format; or a dataset.
         preview: A folder to draw the labels of some images in.
         **options: The flags of `boxwright check` with underscores, such as `classes` and `image_size`.
     """
@@ -32,7 +32,7 @@ def check(
 
 
 def find_problems(
-    format: str | Dataset, data: str | Path | None, *, preview: str | Path | None, **given: Any
+    format: str | Path | Dataset, data: str | Path | None, *, preview: str | Path | None, **given: Any
 ) -> tuple[Dataset, list[Problem]]:
     refuse_other_options(given, [*CHECK_OPTIONS, "images", "classes", "skip_bad_files"])
     chosen, rows = data_options(format, data, given)

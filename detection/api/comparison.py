@@ -13,7 +13,7 @@ from detection.data.dataset import Dataset
 def compare(
     first: str | Path | Detector,
     second: str | Path | Detector,
-    format: str | Dataset,
+    format: str | Path | Dataset,
     data: str | Path | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def compare(
 
     Args:
         first, second: Each a model's path, what `load` gives, or a detections file.
-        format: A format such as "voc", with the folder or file as `data`; or a dataset.
+        format: A format such as "voc", with the folder or file as `data`; a folder that shows its format; or a dataset.
         **options: The flags of `boxwright compare` with underscores, such as `split` and `protocol`.
     """
     refuse_other_options(options, [*SCORING_OPTIONS, "split", "tile", "batch_size"])

@@ -8,14 +8,23 @@ from typing import Any
 import numpy as np
 
 from detection import console
-from detection.config.parsing import checked, gather
+from detection.card import Card
+from detection.config.parsing import checked, fraction, gather
 from detection.data.dataset import Dataset, result_keys
 from detection.data.formats.detections import read_detections
-from detection.data.splits.classes import spelled_like
+from detection.data.formats.discovery import format_and_data, read_dataset
+from detection.data.splits.classes import parse_classes, prompts_in, spelled_like
 from detection.data.splits.public import data_options
 from detection.data.splits.selection import select
 from detection.errors import InputError
-from detection.inference.evaluation import DEFAULT_BATCH_SIZE, Tiling, choose_tile, rules_for, run_model
+from detection.inference.evaluation import (
+    DEFAULT_BATCH_SIZE,
+    Tiling,
+    choose_threshold,
+    choose_tile,
+    rules_for,
+    run_model,
+)
 from detection.inference.runtimes import Runtime, open_runtime
 from detection.report.findings import analyze_records
 from detection.storage import refuse_foreign
@@ -33,12 +42,13 @@ class Scoring:
     def __init__(
         self,
         subjects: Sequence[Subject],
-        format: str | Dataset,
+        format: str | Path | Dataset | None,
         data: str | Path | None,
         *,
         split: str | None = None,
         tile: Tiling = None,
         report: str | Path | None = None,
+        score_threshold: float | None = None,
         **options: Any,
     ) -> None:
         # A bare --report could otherwise swallow a path that follows it, and overwrite that.
@@ -48,7 +58,18 @@ class Scoring:
             refuse_foreign(Path(report).expanduser(), "(?s).*<title>Boxwright report", "report")
         if isinstance(format, Dataset):
             data_options(format, data, {})  # which refuses a second DATA
-        chosen, cards = gather(options), [each.card for each in subjects if isinstance(each, Runtime)]
+        else:
+            format, data = format_and_data(format, data)
+        chosen, models = gather(options), [each for each in subjects if isinstance(each, Runtime)]
+        prompts = chosen.get("classes")
+        if any(each.with_prompts for each in models) and not prompts:
+            prompts = (
+                format if isinstance(format, Dataset) else read_dataset(format, data, need_images=False)
+            ).class_names
+        self._prompts, cards = prompts, [_card_for(each, prompts) for each in models]
+        self._threshold = None if score_threshold is None else fraction(score_threshold, "--score-threshold")
+        if isinstance(subjects[0], Runtime):  # the one that `predict` uses
+            self._threshold = choose_threshold(subjects[0], score_threshold)
         tiled = any([choose_tile(tile, card) for card in cards])  # noqa: C419  (each is checked)
         self.dataset, self.split, self.records = select(
             format,
@@ -79,10 +100,14 @@ class Scoring:
                     "each class. To count them, raise --max-detections."
                 )
             return results
+        subject = subject.prompted(self._prompts)
         names, tile = self.dataset.class_names, choose_tile(self._tile, subject.card)
         results = run_model(subject, self.records, names, tile=tile, batch_size=self._batch_size)
         # Two models may number their classes differently.
         own = spelled_like(subject.card, names)
+        if subject.with_prompts:  # it was asked for the parts of merged classes
+            merged = parse_classes(self._prompts or (), own)
+            own = tuple(merged.names[merged.labels[name]] for name in own)
         labels = np.array([names.index(name) if name in names else -1 for name in own], np.int32)
         return {key: ImageResult(truth, found.relabelled(labels)) for key, (truth, found) in results.items()}
 
@@ -91,7 +116,7 @@ class Scoring:
         if not (analyze or self._report):
             scores = score(results, self.dataset.class_names, self.rules)
             return scores.to_dict() | {"split": self.split}, scores
-        analysis = analyze_records(results, self.dataset.class_names, self.rules, self._by_key)
+        analysis = analyze_records(results, self.dataset.class_names, self.rules, self._by_key, self._threshold)
         if self._report:
             from detection.report.page import write_report
 
@@ -107,6 +132,13 @@ class Scoring:
         groups = {key: record.group or record.name for key, record in self._by_key.items()}
         results = self.results_of(first), self.results_of(second)
         return comparison.compare(*results, self.dataset.class_names, self.rules, groups) | {"split": self.split}
+
+
+def _card_for(model: Runtime, classes: Sequence[str] | None) -> Card:
+    """Return a model's card. An open vocabulary has the very classes that are scored."""
+    if model.with_prompts and classes:
+        return replace(model.card, class_names=tuple(parse_classes(classes, prompts_in(classes)).names))
+    return model.card
 
 
 def open_subject(path: Any, max_detections: Any = None) -> Subject:

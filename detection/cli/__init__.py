@@ -3,9 +3,7 @@
 import argparse
 import os
 import re
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -14,7 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from detection import console
-from detection.errors import InputError, RunError, Terminated, suggest
+from detection.errors import InputError, RunError, Terminated
+from detection.signals import ENDING_SIGNALS, handling
 
 _COMMANDS = {
     "train": "train a detector, and keep the epoch with the best mAP",
@@ -47,8 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
-    except Terminated:
-        return 143
+    except Terminated as stop:
+        return stop.status
     except MemoryError:
         console.say("error: Out of memory. Close other programs, or use a smaller --batch-size.")
         return 1
@@ -70,16 +69,9 @@ def _dispatch(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     options = _parse(parser, arguments[1:])
 
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr), handling(ENDING_SIGNALS, _terminate):
         warnings.showwarning = _show_warning
-        before = (
-            signal.signal(signal.SIGTERM, _terminate) if threading.current_thread() is threading.main_thread() else None
-        )
-        try:
-            reply = command.run(options)
-        finally:
-            if before is not None:
-                signal.signal(signal.SIGTERM, before)
+        reply = command.run(options)
     encoding = sys.stdout.encoding or "utf-8"
     try:
         for piece in reply.json_pieces() if options.json else [reply.text]:
@@ -94,9 +86,16 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    from detection.config.parsing import suggest_option
+
     options, unknown = parser.parse_known_intermixed_args(arguments)
+    flags, values = re.findall(r"--[\w-]+", parser.format_help()), [*getattr(options, "sources", ())]
+    # Ultralytics' `imgsz=640` would otherwise pass for a path.
+    for word in map(str, [*values, *(getattr(options, name, "") for name in ("format", "data", "model"))]):
+        if re.fullmatch(r"[a-z_0-9]+=.+", word) and not Path(word).exists():
+            unknown.insert(0, word)
     if unknown:
-        hint = suggest(unknown[0].partition("=")[0], re.findall(r"--[\w-]+", parser.format_help()))
+        hint = suggest_option("--" + unknown[0].partition("=")[0].lstrip("-").replace("_", "-"), flags)
         raise InputError(f"There is no option or argument {unknown[0]!r}.{hint or f' See `{parser.prog} --help`.'}")
     return options
 
@@ -110,7 +109,7 @@ class _Version(argparse.Action):
 
 
 def _terminate(number: int, frame: Any) -> None:
-    raise Terminated
+    raise Terminated(number)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], filename: str, *unused: Any, **more: Any) -> None:

@@ -28,7 +28,12 @@ def run(options: argparse.Namespace) -> Reply:
         if not options.json:
             raise
         console.say(f"error: {error}")
-        problem = {"severity": "error", "kind": "no dataset", "file": options.data, "message": str(error)}
+        problem = {
+            "severity": "error",
+            "kind": "no dataset",
+            "file": options.data or options.format,
+            "message": str(error),
+        }
         return Reply({"classes": [], "images": 0, "boxes": 0, "splits": {}, "problems": [problem]}, "", 2)
     errors = [problem for problem in problems if problem.severity == "error"]
     failed = bool(errors) and not (options.skip_bad_files and all(problem.image for problem in errors))

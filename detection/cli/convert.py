@@ -9,6 +9,7 @@ from detection.config.parsing import make_options
 from detection.data.formats.convert import splits_to_write, what_is_lost, write_dataset
 from detection.data.formats.table import WRITERS
 from detection.data.splits.loading import describe, load_whole, refuse_inside, without_bad_files
+from detection.data.splits.public import data_options
 from detection.errors import InputError
 
 
@@ -22,8 +23,9 @@ def run(options: argparse.Namespace) -> Reply:
     output = Path(options.output).expanduser().resolve()
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"--output {options.output} holds files already. Choose a new or empty folder.")
-    dataset = load_whole(make_options(arguments_of(options, "to", "output")))
-    refuse_inside(output, options.data, "--output")
+    chosen, _ = data_options(options.format, options.data, arguments_of(options, "format", "data", "to", "output"))
+    dataset = load_whole(make_options(chosen))
+    refuse_inside(output, chosen["data"], "--output")
     console.say(describe(dataset))
     splits = without_bad_files(dataset, splits_to_write(dataset), dataset.problems, skip=bool(options.skip_bad_files))
     write_dataset(splits, dataset.class_names, options.to, output)

@@ -18,8 +18,18 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 
 def add_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", nargs="?", const="report.html", metavar="FILE", help="also write an HTML report")
+    parser.add_argument(
+        "--score-threshold",
+        type=float,
+        metavar="X",
+        help="for precision and recall, never for mAP (default: predict's)",
+    )
 
 
-def reply(scoring: Scoring, results: Results, *, as_json: bool) -> Reply:
-    figures, scores = scoring.figures(results, analyze=as_json)
-    return Reply(figures, f"{scores.table()}\n{scores.headline()}")
+def reply(scoring: Scoring, results: Results, options: argparse.Namespace) -> Reply:
+    figures, scores = scoring.figures(results, analyze=options.json or options.score_threshold is not None)
+    lines = [scores.table(), scores.headline()]
+    if "score_threshold" in figures:
+        rates = (f"{name} {figures[name]:.1%}" for name in ("precision", "recall") if figures[name] is not None)
+        lines.insert(1, f"At score {figures['score_threshold']:.2f}: {', '.join(rates)}")
+    return Reply(figures, "\n".join(lines))

@@ -55,15 +55,19 @@ def arguments_of(options: argparse.Namespace, *without: str) -> dict[str, Any]:
     return {name: value for name, value in vars(options).items() if name not in ("json", *without)}
 
 
+def add_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("format", nargs="?", metavar="FORMAT", help=f"{', '.join(FORMATS)} (default: what DATA shows)")
+
+
 def add_dataset(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("format", choices=FORMATS, metavar="FORMAT", help=", ".join(FORMATS))
-    parser.add_argument("data", metavar="DATA", help="the dataset's folder, or its annotation or YAML file")
+    add_format(parser)
+    parser.add_argument("data", nargs="?", metavar="DATA", help="the dataset's folder, or its annotation or YAML file")
     for name in ("images", "classes", "skip_bad_files"):
         add_option(parser, name)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a snapshot, a run's folder, an export, or coco")
+    parser.add_argument("model", metavar="MODEL", help="a snapshot, a run's folder, an export, coco, or hf:ORG/NAME")
     parser.add_argument("--image-size", metavar="N", help="for coco: the long side to run at; less is faster")
 
 

@@ -5,15 +5,15 @@ import shlex
 import time
 from collections import defaultdict
 
-from detection.cli.shared import Reply, add_option
+from detection.cli.shared import Reply, add_format, add_option
 from detection.config.parsing import OPTIONS, gather
-from detection.data.formats.table import FORMATS
+from detection.data.splits.public import data_options
 from detection.training.outcome import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s FORMAT [DATA] [options]"
-    parser.add_argument("format", nargs="?", metavar="FORMAT", help=", ".join(FORMATS))
+    parser.usage = "%(prog)s [FORMAT] [DATA] [options]"
+    add_format(parser)
     parser.add_argument("data", nargs="?", metavar="DATA", help=OPTIONS["data"].metadata["help"])
     parser.add_argument("--config", metavar="FILE", help="a YAML file of options; flags override it")
     groups = defaultdict(list)
@@ -30,7 +30,8 @@ def run(options: argparse.Namespace) -> Reply:
     from detection.training.plan import UserParts
     from detection.training.run import run_training
 
-    chosen = gather({name: getattr(options, name) for name in OPTIONS}, options.config)
+    flags = {name: getattr(options, name) for name in list(OPTIONS)[2:]}
+    chosen = gather(data_options(options.format, options.data, flags)[0], options.config)
     outcome = run_training(chosen, UserParts(), started, owns_process=True)
     return Reply(outcome.to_dict(), _summary(outcome))
 

@@ -50,23 +50,27 @@ def rules_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: A
 
 
 class CapWatch:
-    """Runs a model, and warns once if it had more confident detections than it may give."""
+    """Runs a model, and warns once if it had more confident detections than it may give, or than a lower `cap`."""
 
-    def __init__(self, runtime: Runtime, threshold: float | None = None) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, threshold: float | None = None, cap: int | None = None) -> None:
+        self._runtime, self._cap = runtime, cap or runtime.card.max_detections
         self._threshold = choose_threshold(runtime, threshold)
-        self._warned = False
+        self._warned, self._is_lower = False, cap is not None
 
     def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
         outputs = self._runtime(images)
-        labels, scores = (outputs[name][:, self._runtime.card.max_detections - 1] for name in ("labels", "scores"))
+        labels, scores = (outputs[name][:, self._cap - 1] for name in ("labels", "scores"))
         if not self._warned and ((labels >= 0) & (scores >= self._threshold)).any():
             self._warned = True
             console.warn(
-                f"An image or tile reached the cap of {self._runtime.card.max_detections} detections, so objects may "
+                f"An image or tile reached the cap of {self._cap} detections, so objects may "
                 "be missing. Raise --max-detections, or use a smaller --tile."
             )
-        return outputs
+        return (
+            {name: outputs[name][:, : self._cap] for name in ("boxes", "scores", "labels")}
+            if self._is_lower
+            else outputs
+        )
 
 
 def run_model(

@@ -1,105 +1,113 @@
-"""What `predict` writes: annotated pictures and video, JSON, and labels for a labelling tool."""
+"""What `predict` writes: annotated pictures and video, JSON, CSV, and labels for a labelling tool."""
 
+import csv as csv_files
 import itertools
 import json
-import re
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from detection import console
 from detection.boxes import size_of
 from detection.data.formats.table import WRITERS
-from detection.data.formats.writing import Labelled, UniqueStems
+from detection.data.formats.writing import Labelled
 from detection.errors import InputError
-from detection.inference.prediction import Prediction
-from detection.inference.sources import Frame
-from detection.inference.video_writing import VideoWriter
-from detection.report.drawing import JPEG_MARK, as_jpeg, foreign_stems
-from detection.storage import atomic, explained_write_errors, may_replace
+from detection.inference.output_names import OutputNames
+from detection.inference.own_files import LABEL_FOLDER, RESULTS_PATTERN, RESULTS_START
+from detection.inference.prediction import RECORD_KEYS, Prediction
+from detection.inference.video_writing import VideoWriter, has_fast_encoder
+from detection.report.drawing import DRAWN_MARK, as_jpeg
+from detection.storage import atomic, claimed, explained_write_errors, may_replace
 from eval.types import Truth
 
-_RESULTS_START = '{"images": ['
-_LABEL_FOLDER = "labels"
-
-
-def refuse_earlier_labels(folder: Path) -> None:
-    """Someone may have corrected them since."""
-    if (folder / _LABEL_FOLDER).exists():
-        raise InputError(f"{folder / _LABEL_FOLDER} holds labels already. Choose another --output, or remove them.")
-
-
-def _results_path(folder: Path) -> Path:
-    """Return predictions.json, or a numbered name where another tool's file has that one."""
-    paths = (folder / f"predictions{f'_{number}' * (number > 1)}.json" for number in itertools.count(1))
-    return next(path for path in paths if may_replace(path, re.escape(_RESULTS_START) + r'\n(\{"file": |\], "counts")'))
+DEFAULT_FOLDER = Path("predictions")
 
 
 class Outputs(ExitStack):
-    """Written as the predictions come. The JSON and the labels are finished also after an error or an interrupt."""
+    """Written as the predictions come. The JSON, CSV and labels are finished also after an error or an interrupt."""
 
     def __init__(
         self,
-        folder: Path,
+        folder: str | os.PathLike[str] | None,
+        sources: Sequence[str | int],
         class_names: Sequence[str],
+        summary: Callable[[], dict[str, Any]],
         *,
         pictures: bool,
+        csv: bool,
         save_as: str | None,
         model_name: str,
         video_format: str | None,
     ) -> None:
-        """Without a `video_format`, the frames of a video become single pictures."""
+        """`summary` gives the JSON's last keys. Without a `video_format`, a video's frames become single pictures."""
         super().__init__()
-        self.folder, self._class_names, self._pictures, self._save_as = folder, class_names, pictures, save_as
+        self.folder = Path(folder).expanduser() if folder else _new_folder()
+        if save_as and (labels := self.folder / LABEL_FOLDER).exists():  # someone may have corrected them since
+            raise InputError(f"{labels} holds labels already. Choose another --output, or remove them.")
+        self._class_names, self._summary, self._pictures, self._save_as = class_names, summary, pictures, save_as
         self._model_name, self._video_format = model_name, video_format
-        self.counts, self.images = Counter(dict.fromkeys(class_names, 0)), 0
-        self.closing: dict[str, Any] = {"unreadable": []}  # the JSON's keys after `counts`
-        self.results = _results_path(folder)
         self.labelled: list[Labelled] = []
-        self._stems = UniqueStems(["classes", *foreign_stems(folder)])
         self._video: VideoWriter | None = None
-        self._last, self._stem = Frame(None), ""
-        # In a stack of its own, which no error from elsewhere reaches: that would discard the draft.
-        self._results_file = ExitStack()
-        self._json = self._results_file.enter_context(self._results_file.enter_context(atomic(self.results)).open("w"))
-        self._json.write(_RESULTS_START)
-        for finish in (self._end_video, self._write_labels, self._end_results):
-            self.callback(finish)
+        self._clip, self._stem, self._separator = object(), "", "\n"
+        with ExitStack() as opened:
+            opened.enter_context(claimed(self.folder, "predict"))
+            self._names = OutputNames(self.folder, sources)
+            self.results = _own_name(self.folder, ".json", RESULTS_PATTERN)
+            self._json = opened.enter_context(_published(opened, self.results).open("w"))
+            self._json.write(RESULTS_START)
+            self._table = self._start_table(opened) if csv else None
+            self._labels = _published(opened, self.folder / LABEL_FOLDER) if save_as else None
+            for finish in (self._end_video, self._write_labels, self._end_results):
+                opened.callback(finish)
+            self.push(opened.pop_all())
 
     def record(self, prediction: Prediction) -> None:
-        """Add an image to the JSON and the counts."""
+        """Add an image to the JSON and the CSV."""
         with explained_write_errors(self.results):
-            self._json.write(("," if self.images else "") + "\n" + json.dumps(prediction.to_dict()))
-        self.images += 1
-        self.counts.update(prediction.names)
+            self._json.write(self._separator + json.dumps(prediction.to_dict()))
+            if self._table:
+                self._table.writerows(prediction.to_records())
+        self._separator = ",\n"
 
-    def save(self, frame: Frame, prediction: Prediction) -> None:
+    def save(self, prediction: Prediction) -> None:
         """Write an image's picture and labels, where those were asked for."""
-        if not frame.index or frame.file != self._last.file:
+        frame = prediction.source
+        if frame.index is None or (frame.file, frame.clip) != self._clip:
             self._end_video()
-            self._stem = self._stems.take(Path(frame.file or "image").stem)
-        self._last, stem = frame, self._stem if frame.index is None else f"{self._stem}_{frame.index:06d}"
-        if self._pictures and (frame.index is None or not self._video_format):
-            name = stem if frame.index is None else self._stems.take(stem)
-            _write(self.folder / f"{name}.jpg", as_jpeg(prediction.draw(), comment=JPEG_MARK))
-        elif self._pictures:
-            path = self.folder / f"{self._stem}.{self._video_format}"
-            self._video = self._video or VideoWriter(path, frame.rate, size_of(frame.pixels()))
-            self._video.write(prediction.draw())
-        if self._save_as:
-            self._add_labels(frame, prediction, stem)
+            self._clip, self._stem = (frame.file, frame.clip), self._names.take(frame.file)
+        in_video = frame.index is not None and self._video_format is not None
+        if self._pictures and in_video:
+            self._video = self._video or self._start_video(prediction)
+            self._video.write(prediction.draw)
+        if (self._pictures and not in_video) or self._labels:
+            stem = self._stem if frame.index is None else self._names.take_for_frame(self._stem, frame.index)
+            if self._pictures and not in_video:
+                _write(self.folder / f"{stem}.jpg", as_jpeg(prediction.draw(), comment=DRAWN_MARK))
+            if self._labels:
+                self._add_labels(prediction, self._labels, stem)
 
-    def _add_labels(self, frame: Frame, prediction: Prediction, stem: str) -> None:
+    def _start_table(self, opened: ExitStack) -> "csv_files.DictWriter[str]":
+        draft = _published(opened, _own_name(self.folder, ".csv", ",".join(RECORD_KEYS)))
+        file: IO[str] = opened.enter_context(draft.open("w", encoding="utf-8", errors="surrogateescape", newline=""))
+        table = csv_files.DictWriter(file, RECORD_KEYS)
+        table.writeheader()
+        return table
+
+    def _start_video(self, prediction: Prediction) -> VideoWriter:
+        if not has_fast_encoder():
+            console.say("Writing video is slow. The extra boxwright[video] makes it many times faster.")
+        path, frame = self.folder / f"{self._stem}.{self._video_format}", prediction.source
+        return VideoWriter(path, frame.rate, size_of(frame.pixels()))
+
+    def _add_labels(self, prediction: Prediction, folder: Path, stem: str) -> None:
         """Beside a clean copy of the image, which is how labelling tools look for them."""
-        is_file = frame.index is None
-        name = stem + (Path(frame.file or "").suffix if is_file else ".jpg")
-        _write(
-            self.folder / _LABEL_FOLDER / name,
-            Path(frame.file or "").read_bytes() if is_file else as_jpeg(frame.pixels(), 95),
-        )
+        pixels, file = prediction.source.pixels(), prediction.file if prediction.frame is None else None
+        name = stem + (Path(file).suffix if file else ".jpg")
+        _write(folder / name, Path(file).read_bytes() if file else as_jpeg(pixels, 95))
         truth = Truth.of(prediction.boxes, prediction.labels)
-        self.labelled.append(Labelled(name, size_of(frame.pixels()), truth, self._model_name))
+        self.labelled.append(Labelled(name, size_of(pixels), truth, self._model_name))
 
     def _end_video(self) -> None:
         video, self._video = self._video, None
@@ -107,19 +115,42 @@ class Outputs(ExitStack):
             video.close()
 
     def _end_results(self) -> None:
-        with self._results_file:
-            self._json.write(f"\n], {json.dumps({'counts': self.counts} | self.closing)[1:]}\n")
+        with explained_write_errors(self.results):
+            self._json.write(f"\n], {json.dumps(self._summary())[1:]}\n")
 
     def _write_labels(self) -> None:
-        if self._save_as and self.labelled:
-            with explained_write_errors(folder := self.folder / _LABEL_FOLDER):
-                WRITERS[self._save_as].labels(self.labelled, self._class_names, folder)
+        if self._save_as and self._labels and self.labelled:
+            with explained_write_errors(self.folder / LABEL_FOLDER):
+                WRITERS[self._save_as].labels(self.labelled, self._class_names, self._labels)
+
+
+def _published(stack: ExitStack, path: Path) -> Path:
+    """Return a draft that becomes `path` when `stack` closes, whether or not an error closes it."""
+    own = ExitStack()
+    stack.callback(own.close)
+    return own.enter_context(atomic(path, may_stay_absent=True))
+
+
+def _new_folder() -> Path:
+    with explained_write_errors(DEFAULT_FOLDER):
+        DEFAULT_FOLDER.mkdir(exist_ok=True)
+        for number in itertools.count(1):
+            with suppress(FileExistsError):  # making it is what claims it
+                (folder := DEFAULT_FOLDER / str(number)).mkdir()
+                break
+    return folder
+
+
+def _own_name(folder: Path, suffix: str, start: str) -> Path:
+    """Return predictions.json or its like, or a numbered name where another tool's file has that one."""
+    paths = (folder / f"predictions{f'_{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
+    return next(path for path in paths if may_replace(path, start))
 
 
 def _write(path: Path, content: bytes) -> None:
     """Write a whole file or none. Not atomically, whose flushes would slow thousands of pictures down."""
     with explained_write_errors(path):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             path.write_bytes(content)
         except OSError:

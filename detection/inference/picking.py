@@ -5,9 +5,10 @@ Weighting it by the model's doubt gains nothing (docs/benchmarks.md), so doubt a
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -17,11 +18,10 @@ from detection.boxes import size_of
 from detection.card import Card
 from detection.data.checks.duplicates import COPY_CORRELATION, MIN_CORRELATION, outlines, resembling
 from detection.data.checks.inspection import facts_of
-from detection.data.images import THUMBNAIL_SIDE, Decoded, ImageFacts, read_image
+from detection.data.images import THUMBNAIL_SIDE, Decoded, ImageFacts
 from detection.data.splits.loading import load_run_dataset
 from detection.errors import InputError
 from detection.inference.prediction import UNSURE_SHARE, Prediction
-from detection.inference.sources import Frame
 from detection.inference.video import read_video
 
 _POOL = 1000  # candidates that are kept; when there are twice as many, the best half stays
@@ -34,15 +34,6 @@ class _Candidate(NamedTuple):
     facts: ImageFacts
     look: np.ndarray
     doubts: int  # detections whose score is near the threshold
-
-
-class Pick(NamedTuple):
-    prediction: Prediction
-    reason: str
-
-    def to_dict(self) -> dict[str, Any]:
-        frame = {} if self.prediction.frame is None else {"frame": self.prediction.frame}
-        return {"file": self.prediction.file, **frame, "reason": self.reason}
 
 
 class Picker:
@@ -61,7 +52,8 @@ class Picker:
         self._boxes = np.zeros(len(class_names))
         self.left_out = 0  # images that have labels already
 
-    def add(self, frame: Frame, prediction: Prediction) -> None:
+    def add(self, prediction: Prediction) -> None:
+        frame = prediction.source
         small = cv2.resize(frame.pixels(), (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
         content = Path(frame.file or "").read_bytes() if frame.index is None else small.tobytes()
         facts = ImageFacts.of(Decoded(small, size_of(frame.pixels()), 1), content)
@@ -69,13 +61,13 @@ class Picker:
         scores = np.concatenate([prediction.scores, prediction.unsure.scores])
         doubts = np.count_nonzero(np.abs(scores - self._threshold) <= margin)
         self._boxes += np.bincount(prediction.labels, minlength=len(self._boxes))
-        self._new.append(_Candidate(prediction.with_source(Frame(None)), facts, _look(small), int(doubts)))
+        self._new.append(_Candidate(prediction.without_pixels(), facts, _look(small), int(doubts)))
         if len(self._new) >= (size := max(_POOL, self._count)):
             self._pool = list(self._most_varied(size))
 
-    def picks(self) -> list[Pick]:
+    def picks(self) -> list[Prediction]:
         """Return the picks, the most useful first. There are fewer than asked for if the rest are near-duplicates."""
-        return [Pick(each.prediction, self._reason(each)) for each in self._most_varied(self._count)]
+        return [replace(each.prediction, reason=self._reason(each)) for each in self._most_varied(self._count)]
 
     def _most_varied(self, count: int) -> Iterator[_Candidate]:
         """Yield each time the candidate that is furthest from all before it."""
@@ -122,14 +114,14 @@ def _look(thumbnail: np.ndarray) -> np.ndarray:
     return np.concatenate([layout / 2, np.sqrt(histogram)], dtype=np.float32)
 
 
-def read_again(picks: Sequence[Pick], pixel_rule: int) -> Iterator[tuple[Frame, Prediction]]:
-    """Yield the picks with their pixels. A video is decoded once more, up to its last pick."""
-    ordered = sorted((pick.prediction for pick in picks), key=lambda each: (each.file or "", each.frame or 0))
-    for file, group in groupby(ordered, lambda each: each.file or ""):
-        wanted = {each.frame: each for each in group}
-        frames = [(None, read_image(file, pixel_rule), 0.0)] if None in wanted else read_video(file, file)
+def with_pixels(picks: Sequence[Prediction]) -> Iterator[tuple[int, Prediction]]:
+    """Yield each pick's place, and the pick with its pixels. A video is decoded once more, up to its last pick."""
+    places = sorted(range(len(picks)), key=lambda place: picks[place].file or "")
+    for file, group in groupby(places, lambda place: picks[place].file or ""):
+        wanted = {picks[place].frame: place for place in group}
+        frames = [(None, picks[wanted[None]].source.pixels(), 0.0)] if None in wanted else read_video(file, file)
         for index, image, _ in frames:
-            if (prediction := wanted.pop(index, None)) is not None:
-                yield (frame := Frame(image, file, index)), prediction.with_source(frame)
+            if (place := wanted.pop(index, None)) is not None:
+                yield place, replace(picks[place], source=replace(picks[place].source, image=image))
             if not wanted:
                 break

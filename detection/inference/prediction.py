@@ -1,112 +1,209 @@
-"""Detections for a stream of images, in batches, holding only a few images at a time."""
+"""What a detector answers for one image."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack, overload
 
 import numpy as np
+from PIL import Image
 
-from detection.boxes import Size, size_of
-from detection.data.batches.tiling import batches_of, views_of
-from detection.data.splits.classes import ClassChoice
-from detection.inference.evaluation import CapWatch
-from detection.inference.runtimes import Runtime
+from detection.errors import InputError, require_extra
 from detection.inference.sources import Frame
-from detection.report.drawing import draw_detections
-from eval.runner import collect, unpack
-from eval.types import Detections, Truth
+from detection.report.drawing import DRAWN_MARK, as_jpeg, draw_detections
+from detection.storage import atomic
+from eval.types import Detections
 
-_BATCH_PIXELS = 8_000_000
+if TYPE_CHECKING:
+    import supervision
+
 UNSURE_SHARE = 0.5  # of the threshold: from there up to it, a detection is neither shown nor dismissed
+RECORD_KEYS = ("file", "frame", "name", "label", "score", "x1", "y1", "x2", "y2", "track")
+_NOTEBOOK_SIDE = 960
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+class Detection(NamedTuple):
+    """One object. `box` is x1, y1, x2, y2 in the upright image's pixels; `track` is None unless it was tracked."""
+
+    name: str
+    label: int
+    score: float
+    box: tuple[float, float, float, float]
+    track: int | None
+
+
+class DrawOptions(TypedDict, total=False):
+    captions: bool
+    scores: bool
+    thickness: int | None
+    long_side: int | None
+
+
+class Names(list[str]):
+    """A list of class names that gives a mask when it is compared with one name."""
+
+    def __eq__(self, other: object) -> Any:
+        return np.array([name == other for name in self], bool) if isinstance(other, str) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Prediction:
-    """One image's detections, the most confident first."""
+    """One image's detections, the most confident first.
 
-    boxes: np.ndarray  # [N, 4] x1 y1 x2 y2 in the upright image's pixels
+    Iterating or a whole number as index gives a `Detection`. A mask, a slice or a list of indices gives a `Prediction`
+    again, as in `found[found.names == "cat"]` or `found[found.scores > 0.8]`. A notebook shows it as a picture.
+
+    Attributes:
+        boxes: [N, 4] x1, y1, x2, y2 in the upright image's pixels.
+        scores: [N] from 0 to 1.
+        labels: [N] indices into the class names: the detector's, or those that `classes` chose.
+        tracks: With `track=True`, [N] each object's id; else None.
+        unique_counts: With `track=True`, the objects of each class so far, each counted once; else None.
+        reason: With `pick`, why this image is worth labelling; else None.
+    """
+
+    boxes: np.ndarray
     scores: np.ndarray
-    labels: np.ndarray  # [N] indices into the detector's class names
-    file: str | None
-    frame: int | None  # from 0, in a video
-    tracks: np.ndarray | None = None  # [N] each object's id in its video, where it was tracked
-    unsure: Detections = field(repr=False)
-    _class_names: Sequence[str] = field(repr=False)
-    _source: Frame = field(repr=False)
+    labels: np.ndarray
+    tracks: np.ndarray | None = None
+    unique_counts: Mapping[str, int] | None = None
+    reason: str | None = None
+    # The rest is not public.
+    class_names: Sequence[str]
+    source: Frame
+    unsure: Detections = field(default_factory=Detections.of)
 
     @property
-    def names(self) -> list[str]:
-        return [self._class_names[label] for label in self.labels]
+    def file(self) -> str | None:
+        """The image or video that this is from; None for an image in memory."""
+        return self.source.file
+
+    @property
+    def frame(self) -> int | None:
+        """The frame's number in its video, from 0; None for a single image."""
+        return self.source.index
+
+    @property
+    def names(self) -> Names:
+        """Each detection's class name, as a list. `names == "cat"` gives a mask."""
+        return Names(self.class_names[label] for label in self.labels)
+
+    @property
+    def counts(self) -> Counter[str]:
+        """The number of detections by class name. A class without any gives 0."""
+        return Counter(self.names)
+
+    @property
+    def xywh(self) -> np.ndarray:
+        """[N, 4] the boxes as COCO writes them: left, top, width and height."""
+        return np.hstack([self.boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]])
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def draw(self) -> np.ndarray:
-        """An RGB copy of the image with the detections on it."""
-        found = Detections(self.boxes, self.scores, self.labels)
-        return draw_detections(self._source.pixels(), found, self._class_names, self.tracks)
+    def __iter__(self) -> Iterator[Detection]:
+        tracks = [None] * len(self) if self.tracks is None else self.tracks.tolist()
+        boxes = map(tuple, self.boxes.tolist())
+        return map(Detection, self.names, self.labels.tolist(), self.scores.tolist(), boxes, tracks)
 
-    def with_source(self, frame: Frame) -> "Prediction":
-        return replace(self, _source=frame)
+    @overload
+    def __getitem__(self, index: int | np.integer) -> Detection: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "Prediction": ...
+    def __getitem__(self, index: Any) -> "Detection | Prediction":
+        rows = np.arange(len(self))[index]
+        if rows.ndim > 1:
+            raise InputError(f"A mask needs one entry for each of the {len(self)} detections, and this is {index!r}.")
+        if rows.ndim == 0:
+            return next(iter(self[[rows]]))
+        tracks = None if self.tracks is None else self.tracks[rows]
+        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows], tracks=tracks)
+
+    def __repr__(self) -> str:
+        place = f" in {self.file}" * bool(self.file) + f", frame {self.frame}" * (self.frame is not None)
+        return f"<Prediction{place}: {listed(self.counts)}>"
+
+    def _repr_jpeg_(self) -> bytes:
+        image = self.draw()
+        return as_jpeg(image if max(image.shape) <= _NOTEBOOK_SIDE else self.draw(long_side=_NOTEBOOK_SIDE))
+
+    def draw(self, **options: Unpack[DrawOptions]) -> np.ndarray:
+        """Return an RGB copy of the image with the detections on it.
+
+        Args:
+            captions: False draws only the boxes.
+            scores: False leaves the scores out of the captions.
+            thickness: Of the lines, in pixels. By default it suits the objects' size.
+            long_side: Scale the picture to this many pixels.
+        """
+        found = Detections(self.boxes, self.scores, self.labels)
+        banner = "" if self.unique_counts is None else f"Counted: {listed(self.unique_counts)}"
+        return draw_detections(self.source.pixels(), found, self.class_names, self.tracks, banner, **options)
+
+    def save(self, path: str | os.PathLike[str], **options: Unpack[DrawOptions]) -> Path:
+        """Write what `draw(**options)` gives to an image file, in the format of its suffix, and return its path."""
+        path = Path(path).expanduser()
+        if (format := Image.registered_extensions().get(path.suffix.lower())) not in Image.SAVE:
+            raise InputError(f"Cannot save a picture as {path}. End its name in .jpg or .png.")
+        if self.file and path.resolve() == Path(self.file).resolve():
+            raise InputError(f"{path} is the image itself, which would be lost. Choose another name.")
+        picture = self.draw(**options)
+        with atomic(path) as draft:
+            if format == "JPEG":
+                draft.write_bytes(as_jpeg(picture, comment=DRAWN_MARK))
+            else:
+                Image.fromarray(picture).save(draft)
+        return path
+
+    def crops(self) -> list[np.ndarray]:
+        """Return each detection's part of the image, as an RGB array of at least one pixel."""
+        image = self.source.pixels()
+        low = np.clip(np.floor(self.boxes[:, :2]), 0, np.subtract(image.shape[1::-1], 1)).astype(int)
+        high = np.maximum(np.ceil(self.boxes[:, 2:]), low + 1).astype(int)
+        return [image[top:bottom, left:right].copy() for left, top, right, bottom in np.hstack([low, high])]
 
     def to_dict(self) -> dict[str, Any]:
-        rows = zip(self.names, self.scores.round(6).tolist(), self.boxes.round(2).tolist(), strict=True)
-        detections = [{"label": name, "score": score, "box": box} for name, score, box in rows]
-        for detection, track in zip(detections, () if self.tracks is None else self.tracks.tolist(), strict=False):
-            detection["track"] = track
+        """Return the image's entry in predictions.json: `file`, `detections`, and in a video `frame`."""
+        detections = [
+            {"label": each.name, "score": round(each.score, 6), "box": [round(side, 2) for side in each.box]}
+            | ({} if each.track is None else {"track": each.track})
+            for each in self
+        ]
         return {"file": self.file} | ({} if self.frame is None else {"frame": self.frame}) | {"detections": detections}
 
+    def to_records(self) -> list[dict[str, Any]]:
+        """Return a flat dict for each detection, as `pandas.DataFrame` takes them and predictions.csv has them.
 
-def predict_frames(
-    runtime: Runtime,
-    frames: Iterable[Frame],
-    *,
-    threshold: float,
-    tile: Size | None,
-    batch_size: int,
-    classes: ClassChoice | None = None,
-) -> Iterator[tuple[Frame, Prediction]]:
-    model, card = CapWatch(runtime, threshold), runtime.card
-    names, labels = (classes.names, classes.table(card.class_names)) if classes else (card.class_names, None)
-    # A graph that tiles by itself gets views too, so that --tile means the same for every file.
-    needs_views = tile or runtime.fixed_size or (card.export and card.export.merged_detections)
-    for group in _batches(frames, batch_size if runtime.canvas else 1):
-        if needs_views:
-            detections = _through_views(model, group, runtime.canvas, tile, batch_size)
-        else:  # as they are, so that the result is that of any other caller of the file
-            detections = unpack(model(np.stack([frame.pixels() for frame in group])))
-        for frame, found in zip(group, detections, strict=True):
-            found = found[found.scores >= UNSURE_SHARE * threshold]
-            found = found if labels is None else found.relabelled(labels)
-            sure, unsure = found[found.scores >= threshold], found[found.scores < threshold]
-            arrays: dict[str, Any] = {"boxes": sure.boxes, "scores": sure.scores, "labels": sure.labels}
-            place: dict[str, Any] = {"file": frame.file, "frame": frame.index}
-            yield frame, Prediction(**arrays, **place, unsure=unsure, _class_names=names, _source=frame)
+        The keys are `file`, `frame`, `name`, `label`, `score`, `x1`, `y1`, `x2`, `y2` and `track`.
+        """
+        rows = (
+            (self.file, self.frame, name, label, round(score, 6), *(round(side, 2) for side in box), track)
+            for name, label, score, box, track in self
+        )
+        return [dict(zip(RECORD_KEYS, row, strict=True)) for row in rows]
 
+    def to_supervision(self) -> "supervision.Detections":
+        """Return the detections for the library supervision, with their names and any tracks."""
+        require_extra("supervision", "supervision")
+        import supervision
 
-def _batches(frames: Iterable[Frame], batch_size: int) -> Iterator[list[Frame]]:
-    """Runs of images of one size. A camera's frames go alone, so that none waits for the next."""
-    group: list[Frame] = []
-    for frame in frames:
-        size = size_of(frame.pixels())
-        if group and size != size_of(group[0].pixels()):
-            yield group
-            group = []
-        group.append(frame)
-        if frame.live or len(group) == batch_size or len(group) * size.width * size.height > _BATCH_PIXELS:
-            yield group
-            group = []
-    if group:
-        yield group
+        return supervision.Detections(
+            xyxy=self.boxes.astype(np.float32),
+            confidence=self.scores.astype(np.float32),
+            class_id=self.labels.astype(int),
+            tracker_id=None if self.tracks is None else self.tracks.astype(int),
+            data={"class_name": np.array(self.names, str)},
+        )
+
+    def without_pixels(self) -> "Prediction":
+        """Return a copy that does not hold its image in memory. Not public."""
+        return replace(self, source=replace(self.source, image=None))
 
 
-def _through_views(
-    model: CapWatch, frames: Sequence[Frame], canvas: Size | None, tile: Size | None, batch_size: int
-) -> list[Detections]:
-    nothing = Truth.of([], [])
-    views = (
-        each
-        for n, frame in enumerate(frames)
-        for each in views_of(frame.pixels(), canvas, tile, image_id=n, truth=nothing)
-    )
-    return [result.detections for result in collect(model, batches_of(views, batch_size if canvas else 1)).values()]
+def listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in Counter(counts).most_common() if number) or "nothing"

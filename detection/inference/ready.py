@@ -4,23 +4,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from backbones.weights import WeightsError, download
+from backbones.hub import download
+from backbones.weights import WeightsError
 from detection.backend.startup import backend_name, start_backend
 from detection.boxes import Size
 from detection.card import Card
+from detection.coco_classes import COCO_CLASSES
 from detection.data.bands import PIXEL_RULE
 from detection.errors import InputError, explained_failure
 
 WEIGHTS_SUFFIX = ".safetensors"
-_COCO_CLASSES = (
-    "person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, stop sign, "
-    "parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, backpack, umbrella, "
-    "handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard, "
-    "surfboard, tennis racket, bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange, "
-    "broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed, dining table, toilet, tv, laptop, "
-    "mouse, remote, keyboard, cell phone, microwave, oven, toaster, sink, refrigerator, book, clock, vase, scissors, "
-    "teddy bear, hair drier, toothbrush"
-)
 
 
 class ReadyDetector(NamedTuple):
@@ -46,7 +39,7 @@ READY = {
         "facebook/detr-resnet-50",
         ("class_labels_classifier.weight", [92, 256]),
         Card(
-            class_names=tuple(_COCO_CLASSES.split(", ")),
+            class_names=COCO_CLASSES,
             pixel_rule=PIXEL_RULE,
             image_size=Size(1333, 800),
             padded=False,

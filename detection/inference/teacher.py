@@ -27,6 +27,7 @@ class Teacher:
     """Labels images with the student's classes. `dataset` is the student's, where it has labels."""
 
     def __init__(self, runtime: Runtime, classes: Sequence[str] | None, dataset: Dataset | None) -> None:
+        runtime = runtime.prompted(classes or (dataset.class_names if dataset else None))
         self._runtime, self._classes = runtime, classes
         own = spelled_like(runtime.card, dataset.class_names if dataset else classes or ())
         choice = parse_classes(classes or own, own, must_exist=dataset is None, owner="teacher")

@@ -1,69 +1,132 @@
-"""Follows objects through a video with ByteTrack (Zhang et al. 2022), and counts each once."""
+"""Follows objects through a video, and counts each once.
+
+The matching is ByteTrack's (Zhang et al. 2022): by overlap, the shown detections first and then the unsure ones. What
+is left is matched by distance, which keeps small, fast objects.
+"""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
-from detection.errors import require_extra
+from detection import console
+from detection.inference.motion import Motion
 from detection.inference.prediction import Prediction
-from detection.inference.sources import Frame
+from eval.geometry import iou
 
-# The tracker's thresholds are fixed, and a model's vary. So it only learns whether a detection is shown or unsure.
-_SHOWN, _UNSURE = 0.9, 0.3
-_SECONDS_REMEMBERED = 2
+# Each holds as whichever is longer.
+_SECONDS_REMEMBERED, _FRAMES_REMEMBERED = 1, 5
+_SECONDS_TO_CONFIRM, _SIGHTINGS_TO_CONFIRM = 0.15, 3
+_FRAMES_UNCONFIRMED = 2  # missed in a row, after which a new track ends, and no track is matched by distance
+_SHOWN_IOU, _UNSURE_IOU = 0.2, 0.5
+_SAME_OBJECT_IOU = 0.7  # of two boxes of different classes
+_BROKEN_SHARE, _FEW_SIGHTINGS = 0.4, 10
 
 
-@dataclass
 class _Track:
-    id: int
-    last_seen: int = 0
-    votes: Counter[str] = field(default_factory=Counter)
+    def __init__(self, number: int, box: np.ndarray) -> None:
+        self.id, self.motion, self.votes, self.missed = number, Motion(box), Counter[str](), 0
+
+    @property
+    def name(self) -> str:
+        return self.votes.most_common(1)[0][0]
 
 
 class Tracker:
-    """Ids count from 1 over all videos. An object counts as the class that it was most often given."""
+    """Ids count from 1 over all videos. A confirmed track counts as the class that it was most often given."""
 
     def __init__(self) -> None:
-        require_extra("track", "trackforge")
         self._ids, self._ended = count(1), Counter[str]()
-        self._tracks: dict[int, _Track] = {}  # by the library's id
-        self._step = self._memory = 0
+        self._tracks: list[_Track] = []
+        self._clip: Hashable = object()
+        self._sightings = self._unconfirmed_sightings = 0
+        self._needed: float = _SIGHTINGS_TO_CONFIRM
 
-    def __call__(self, frame: Frame, prediction: Prediction) -> Prediction:
-        if frame.index is None:  # a photo's objects are each seen once
-            self._ended.update(prediction.names)
-            return prediction
-        if frame.index == 0:
-            self._start_video(frame.rate)
-        self._step += 1
+    def __call__(self, prediction: Prediction) -> Prediction:
+        """Return the prediction with its tracks, and with one box for an object that has several classes."""
+        if prediction.source.clip != self._clip:
+            self._clip = prediction.source.clip
+            self._end_tracks(lambda track: True)
+        self._needed = max(_SIGHTINGS_TO_CONFIRM, _SECONDS_TO_CONFIRM * prediction.source.rate)
+        prediction = _with_one_class_each(prediction)
+        for track in self._tracks:
+            track.motion.advance()
+            track.missed += 1
         boxes = np.concatenate([prediction.boxes, prediction.unsure.boxes])
-        sized = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - boxes[:, :2], 1)]).tolist()
-        rows = [(box, _SHOWN if index < len(prediction) else _UNSURE, 0) for index, box in enumerate(sized)]
-        keys = {index: key for key, *_, index in self._library.update(rows)}
-        for key in self._tracks.keys() & keys.values():
-            self._tracks[key].last_seen = self._step
-        ids = [self._sighting(keys[index], name) for index, name in enumerate(prediction.names)]
-        self._end_tracks(self._step - self._memory - 2)
-        return replace(prediction, tracks=np.array(ids, np.int64))
+        matched = self._match(boxes, np.concatenate([prediction.scores, prediction.unsure.scores]), len(prediction))
+        for index, track in matched.items():
+            track.motion.observe(boxes[index])
+            track.missed = 0
+        for index, name in enumerate(prediction.names):
+            if index not in matched:
+                self._tracks.append(matched.setdefault(index, _Track(next(self._ids), boxes[index])))
+            matched[index].votes[name] += 1
+        self._sightings += len(prediction)
+
+        memory = max(_FRAMES_REMEMBERED, _SECONDS_REMEMBERED * prediction.source.rate)
+        self._end_tracks(lambda track: track.missed > (memory if self._is_confirmed(track) else _FRAMES_UNCONFIRMED))
+        ids = np.array([matched[index].id for index in range(len(prediction))], np.int64)
+        return replace(prediction, tracks=ids, unique_counts=self.unique_counts())
 
     def unique_counts(self) -> Counter[str]:
-        return self._ended + Counter(track.votes.most_common(1)[0][0] for track in self._tracks.values())
+        return self._ended + Counter(track.name for track in self._tracks if self._is_confirmed(track))
 
-    def _start_video(self, rate: float) -> None:
-        from trackforge import BYTETRACK
+    def warn_if_tracks_break_up(self) -> None:
+        self._end_tracks(lambda track: True)
+        share = self._unconfirmed_sightings / max(self._sightings, 1)
+        if share > _BROKEN_SHARE and (self._sightings >= _FEW_SIGHTINGS or not self._ended):
+            console.warn(
+                f"Tracks keep breaking up: {share:.0%} of the detections are of objects that were seen too briefly to "
+                "be counted. --track needs frames that follow closely: lower --frame-stride, or raise "
+                "--score-threshold if those detections are false."
+            )
 
-        self._end_tracks(self._step + 1)
-        self._memory = max(5, round(_SECONDS_REMEMBERED * rate))
-        self._library = BYTETRACK(track_thresh=0.5, track_buffer=self._memory, match_thresh=0.8, det_thresh=0.6)
+    def _is_confirmed(self, track: _Track) -> bool:
+        return track.votes.total() >= self._needed
 
-    def _sighting(self, key: int, name: str) -> int:
-        if key not in self._tracks:
-            self._tracks[key] = _Track(next(self._ids), self._step)
-        self._tracks[key].votes[name] += 1
-        return self._tracks[key].id
+    def _match(self, boxes: np.ndarray, scores: np.ndarray, shown: int) -> dict[int, _Track]:
+        """Return the track of each box that has one. The first `shown` boxes are the detections that are shown."""
+        if not (self._tracks and len(boxes)):
+            return {}
+        overlaps = iou(np.array([track.motion.box for track in self._tracks]), boxes)
+        is_confirmed = np.array([self._is_confirmed(track) for track in self._tracks])[:, None]
+        was_just_seen = np.array([track.missed == 1 for track in self._tracks])[:, None]
+        is_shown = np.arange(len(boxes)) < shown
+        fits = np.where(is_shown, overlaps > _SHOWN_IOU, was_just_seen & (overlaps > _UNSURE_IOU))
+        # ByteTrack's rounds, as ranges: confirmed tracks and shown boxes, then unsure boxes, then new tracks.
+        affinities = fits * (np.where(is_shown, 2 * is_confirmed, 1) + overlaps * np.where(is_shown, scores, 1))
+        matched = {column: self._tracks[row] for row, column in _best_pairs(affinities)}
+        free, taken = [index for index in range(shown) if index not in matched], set(matched.values())
+        if free and (
+            lost := [each for each in self._tracks if each not in taken and each.missed <= _FRAMES_UNCONFIRMED]
+        ):
+            nearness = np.stack([1 - track.motion.distances(boxes[free]) for track in lost])
+            matched |= {free[column]: lost[row] for row, column in _best_pairs(nearness)}
+        return matched
 
-    def _end_tracks(self, seen_before: int) -> None:
-        for key in [key for key, track in self._tracks.items() if track.last_seen < seen_before]:
-            self._ended[self._tracks.pop(key).votes.most_common(1)[0][0]] += 1
+    def _end_tracks(self, has_ended: Callable[[_Track], bool]) -> None:
+        for track in filter(has_ended, self._tracks):
+            if self._is_confirmed(track):
+                self._ended[track.name] += 1
+            else:
+                self._unconfirmed_sightings += track.votes.total()
+        self._tracks = [track for track in self._tracks if not has_ended(track)]
+
+
+def _best_pairs(affinities: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Yield rows and columns of positive affinity, the highest first, and each once."""
+    rows, columns = np.nonzero(affinities > 0)
+    order, used_rows, used_columns = np.argsort(-affinities[rows, columns], kind="stable"), set(), set()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in used_rows and column not in used_columns:
+            used_rows.add(row)
+            used_columns.add(column)
+            yield row, column
+
+
+def _with_one_class_each(prediction: Prediction) -> Prediction:
+    """Drop each box that a better one of another class has found too."""
+    same_object = iou(prediction.boxes, prediction.boxes) > _SAME_OBJECT_IOU
+    return prediction[~np.tril(same_object & (prediction.labels[:, None] != prediction.labels)).any(axis=1)]

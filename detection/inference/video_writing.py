@@ -1,5 +1,8 @@
 """Writes video files that browsers play."""
 
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,17 +14,23 @@ import numpy as np
 from detection.backend.startup import native_messages_hidden
 from detection.boxes import Size
 from detection.errors import InputError
-from detection.inference.video import count_packets
+from detection.inference.video import count_packets, name_for_opencv
+from detection.report.drawing import DRAWN_MARK
 from detection.storage import explained_write_errors
 
 
 class _Codec(NamedTuple):
     fourcc: str
     encoder: str
+    filler: bytes  # the head of an element that players skip, and that holds the mark of our own files
 
 
 # Of the codecs that browsers play, OpenCV's wheel encodes only VP9 and VP8. The second is quicker, but not for MP4.
-CODECS = {"mp4": _Codec("vp09", "libvpx-vp9"), "webm": _Codec("VP80", "libvpx")}
+CODECS = {
+    "mp4": _Codec("vp09", "libvpx-vp9", (8 + len(DRAWN_MARK)).to_bytes(4) + b"free"),
+    "webm": _Codec("VP80", "libvpx", bytes([0xEC, 0x80 | len(DRAWN_MARK)])),
+}
+_FRAMES_AHEAD = 4
 _REAL_TIME = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "crf": "24"}
 _MOST_BITS_FOR_A_PIXEL = 0.5
 
@@ -32,31 +41,42 @@ def has_fast_encoder() -> bool:
 
 
 class VideoWriter:
-    """OpenCV's writer reports no failure, so the file is read again when it is closed."""
+    """Draws and encodes in a thread of its own. OpenCV reports no failure, so the file is read again at the end."""
 
     def __init__(self, path: Path, rate: float, size: Size) -> None:
         self._path, self._count = path, 0
         encoder = _PyAvEncoder if has_fast_encoder() else _OpenCvEncoder
+        with explained_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
         self._encoder = encoder(path, max(0.01, round(rate, 2 if rate < 600 else 0)), size)
+        self._thread, self._waiting = ThreadPoolExecutor(1, "boxwright-video"), deque[Future[None]]()
 
-    def write(self, image: np.ndarray) -> None:
-        with explained_write_errors(self._path):
-            self._encoder.write(image)
+    def write(self, draw: Callable[[], np.ndarray]) -> None:
+        """Add the RGB frame that `draw` gives."""
+        self._waiting.append(self._thread.submit(lambda: self._encoder.write(draw())))
         self._count += 1
+        with explained_write_errors(self._path):
+            if len(self._waiting) > _FRAMES_AHEAD:
+                self._waiting.popleft().result()
 
     def close(self) -> None:
+        self._thread.shutdown()
         with explained_write_errors(self._path):
             self._encoder.close()
-        if count_packets(self._path) < self._count:
-            self._path.unlink(missing_ok=True)
-            raise InputError(f"Cannot write {self._path} whole. Free some space, or use --no-pictures.")
+            for frame in self._waiting:
+                frame.result()
+            if count_packets(self._path) < self._count:
+                self._path.unlink(missing_ok=True)
+                raise InputError(f"Cannot write {self._path} whole. Free some space, or use --no-pictures.")
+            with self._path.open("ab") as file:
+                file.write(CODECS[self._path.suffix[1:]].filler + DRAWN_MARK)
 
 
 class _OpenCvEncoder:
     def __init__(self, path: Path, rate: float, size: Size) -> None:
         codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix[1:]].fourcc)
-        with native_messages_hidden():  # it remarks that WebM has no codec tags
-            self._writer = cv2.VideoWriter(str(path), codec, rate, size)
+        with native_messages_hidden(), name_for_opencv(path) as name:  # it remarks that WebM has no codec tags
+            self._writer = cv2.VideoWriter(name, codec, rate, size)
         if not self._writer.isOpened():
             raise InputError(f"Cannot write the video {path}. Use --no-pictures, or another --output.")
 

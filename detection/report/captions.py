@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from detection import console
 from eval.geometry import area
 
 Colour = tuple[int, int, int]
 _FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf", "LiberationSans-Regular.ttf", "NotoSans-Regular.ttf")
 _WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Arial Unicode.ttf")
+_NO_LETTER = "\U0010fffd"  # every font draws its empty box for this
 _MOST_HIDDEN = 0.25  # of another object's box
 _MOST_TRIED, _LEGEND_ROWS = 1000, 12
 
@@ -34,6 +36,12 @@ def write_captions(picture: Image.Image, marks: Sequence[Mark], size: int, *, le
     for label, corner in placed:
         picture.paste(label, corner)
     return is_complete
+
+
+def write_banner(picture: Image.Image, text: str) -> None:
+    """Write a line of text in the lower left corner."""
+    label = _label(text, max(12, round(max(picture.size) / 40)), (255, 255, 255))
+    picture.paste(label, (0, picture.height - label.height))
 
 
 def _place(
@@ -79,9 +87,24 @@ def _write_legend(picture: Image.Image, marks: Sequence[Mark]) -> np.ndarray:
 def _label(text: str, size: int, colour: Colour) -> Image.Image:
     text = " ".join(text.split())
     font = _font(size, _WIDE_FONTS + _FONTS if max(text, default="") >= "\u2e80" else _FONTS)
+    if not text.isascii() and any(_glyph(font, letter) == _glyph(font, _NO_LETTER) for letter in text.replace(" ", "")):
+        _warn_of_font()
     label = Image.new("RGB", (round(font.getlength(text)) + 4, round(1.2 * size) + 1), colour)
     ImageDraw.Draw(label).text((2, 0), text, fill="black", font=font)
     return label
+
+
+def _glyph(font: Any, letter: str) -> tuple[Any, bytes]:
+    mask = font.getmask(letter)
+    return mask.size, bytes(mask)
+
+
+@cache  # so that it is said once
+def _warn_of_font() -> None:
+    console.warn(
+        "No font on this system has the letters of some class names, so their captions show empty boxes. Install "
+        "Noto Sans for their script, or rename them: --classes new_name=old_name."
+    )
 
 
 @cache

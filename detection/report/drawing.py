@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from detection.report.captions import Colour, Mark, write_captions
-from detection.storage import atomic, may_replace
+from detection.report.captions import Colour, Mark, write_banner, write_captions
+from detection.storage import atomic, explained_write_errors
 from eval.geometry import area
 from eval.metrics.voc import FALSE_ALARM, judge
 from eval.types import Detections, ImageResult, Truth
 
 # The three that tell verdicts apart stay distinct under the common kinds of colour blindness.
 LABEL_COLOUR, HIT_COLOUR, FALSE_COLOUR, IGNORED_COLOUR = (255, 255, 255), (0, 170, 255), (255, 110, 0), (150, 150, 150)
-JPEG_MARK = b"drawn by boxwright predict"
+DRAWN_MARK = b"drawn by boxwright predict"
+_MARKED_SUFFIXES = (".jpg", ".jpeg", ".mp4", ".webm")
 
 
 def class_colour(label: int) -> Colour:
@@ -26,7 +27,15 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None, *, legend: bool = True) -> np.ndarray:
+def draw(
+    image: np.ndarray,
+    marks: Iterable[Mark],
+    long_side: int | None = None,
+    *,
+    legend: bool = True,
+    thickness: int | None = None,
+    banner: str = "",
+) -> np.ndarray:
     """A copy, scaled to `long_side` if that is given. Later marks lie on top, and get their captions first."""
     picture = Image.fromarray(image)
     scale = long_side / max(picture.size) if long_side else 1
@@ -36,11 +45,15 @@ def draw(image: np.ndarray, marks: Iterable[Mark], long_side: int | None = None,
         boxes, pen = np.array([mark.box for mark in marks]), ImageDraw.Draw(picture)
         # Lines and letters follow the picture's size only as far as its objects are large enough for them.
         usual_side, longest = float(np.median(np.sqrt(area(boxes)))), max(picture.size)
-        thickness = max(1 + (usual_side > 16), round(min(longest / 330, max(usual_side / 16, longest / 1200))))
+        thickness = thickness or max(
+            1 + (usual_side > 16), round(min(longest / 330, max(usual_side / 16, longest / 1200)))
+        )
         for mark in marks:
             pen.rectangle(mark.box.tolist(), outline=mark.colour, width=thickness)
         size = max(11, round(min(longest / 55, max(usual_side / 3, longest / 250))))
         write_captions(picture, marks[::-1], size, legend=legend)
+    if banner:
+        write_banner(picture, banner)
     return np.array(picture)
 
 
@@ -53,11 +66,21 @@ def draw_truth(image: np.ndarray, truth: Truth, class_names: Sequence[str], long
 
 
 def draw_detections(
-    image: np.ndarray, found: Detections, class_names: Sequence[str], tracks: np.ndarray | None = None
+    image: np.ndarray,
+    found: Detections,
+    class_names: Sequence[str],
+    tracks: np.ndarray | None = None,
+    banner: str = "",
+    *,
+    captions: bool = True,
+    scores: bool = True,
+    thickness: int | None = None,
+    long_side: int | None = None,
 ) -> np.ndarray:
-    details = [f"{score:.2f}" for score in found.scores] if tracks is None else [f"#{track}" for track in tracks]
+    details = [f"{score:.2f}" * scores for score in found.scores] if tracks is None else [f"#{each}" for each in tracks]
     rows = list(zip(found.boxes, found.labels, details, strict=True))[::-1]  # the best ends up on top
-    return draw(image, [Mark(box, class_colour(label), class_names[label], detail) for box, label, detail in rows])
+    marks = [Mark(box, class_colour(label), class_names[label] * captions, detail) for box, label, detail in rows]
+    return draw(image, marks, long_side, thickness=thickness, banner=banner * captions)
 
 
 def draw_comparison(
@@ -99,11 +122,20 @@ def save_picture(path: Path, picture: np.ndarray, mark: bytes = b"") -> None:
         draft.write_bytes(as_jpeg(picture, comment=mark))
 
 
-def foreign_stems(folder: Path, mark: bytes = JPEG_MARK) -> list[str]:
+def has_mark(path: Path, mark: bytes) -> bool:
+    """Tell whether a picture has this comment, or a video ends with it."""
+    if path.suffix.lower() not in _MARKED_SUFFIXES or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(200 + len(mark))
+        file.seek(max(0, path.stat().st_size - len(mark)))
+        return mark in start or file.read() == mark
+
+
+def foreign_stems(folder: Path, mark: bytes) -> list[str]:
     """Return the stems of the pictures and videos that lack `mark`, and so must not be replaced."""
-    paths = (
-        path
-        for path in (folder.iterdir() if folder.is_dir() else ())
-        if path.suffix.lower() in (".jpg", ".mp4", ".webm")
-    )
-    return [path.stem.casefold() for path in paths if not may_replace(path, f"(?s).{{0,200}}{mark.decode()}")]
+    with explained_write_errors(folder):
+        paths = [
+            path for path in (folder.iterdir() if folder.is_dir() else ()) if path.suffix.lower() in _MARKED_SUFFIXES
+        ]
+        return [path.stem.casefold() for path in paths if not has_mark(path, mark)]

@@ -9,11 +9,15 @@ from eval.types import ImageId, Results
 
 
 def analyze_records(
-    results: Results, class_names: Sequence[str], rules: Rules, records: Mapping[ImageId, Record]
+    results: Results,
+    class_names: Sequence[str],
+    rules: Rules,
+    records: Mapping[ImageId, Record],
+    score_threshold: float | None = None,
 ) -> Analysis:
     """As `analyze`, with near-duplicates drawn together and a `file` beside every image id."""
     groups = {key: record.group or record.name for key, record in records.items()}
-    analysis = analyze(results, class_names, rules, groups)
+    analysis = analyze(results, class_names, rules, groups, score_threshold)
     for row in (*analysis.figures["worst_images"], *analysis.figures["label_mistakes"]):
         row["file"] = records[row["image_id"]].name
     return analysis

@@ -17,7 +17,7 @@ from detection.report.captions import Mark
 from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, as_jpeg, draw, draw_comparison
 from detection.report.plots import draw_plots
 from detection.storage import write_text
-from eval.analysis.figures import FALLBACK_THRESHOLD, Analysis
+from eval.analysis.figures import Analysis
 from eval.types import ImageId, Results
 
 # Each kind of error in plain words, and what usually helps.
@@ -30,7 +30,7 @@ ERROR_WORDS = {
         "Boxes do not fit their objects closely",
         "Check that the labels are drawn tightly and alike; a larger --image-size or more epochs also help.",
     ),
-    "double": ("One object gets several boxes", "Train longer, or export with a lower --nms-threshold."),
+    "double": ("One object gets several boxes", "Train longer, or predict with a lower --nms-threshold."),
     "background": (
         "Things are detected where there is no label",
         "Look at the likely label mistakes: these may be real objects. If not, add images without objects.",
@@ -61,7 +61,7 @@ def write_report(
     `resized_to` is the size at which the model saw the images, where that is known and they were not tiled.
     """
     figures, rules = analysis.to_dict(), analysis.scores.rules
-    names, threshold = list(figures["per_class"]), figures["threshold"] or FALLBACK_THRESHOLD
+    names, threshold = list(figures["per_class"]), figures["score_threshold"]
     worst = [dict(row) for row in figures["worst_images"]]
     mistakes = [dict(row) for row in figures["label_mistakes"][:_LISTED_MISTAKES]]
     for row in worst:

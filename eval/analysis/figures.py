@@ -43,15 +43,23 @@ class Analysis:
 
 
 def analyze(
-    results: Results, class_names: Sequence[str], rules: Rules, groups: Mapping[ImageId, Hashable] | None = None
+    results: Results,
+    class_names: Sequence[str],
+    rules: Rules,
+    groups: Mapping[ImageId, Hashable] | None = None,
+    score_threshold: float | None = None,
 ) -> Analysis:
-    """Images that share a value in `groups` are near-duplicates."""
+    """Analyze results at `score_threshold`, or else at the best one. Images of one group are near-duplicates."""
     scores, keys = score(results, class_names, rules), id_order(results)
     ordered = [results[key] for key in keys]
     matches = match(ordered, len(class_names), rules)
     aps = resampled_aps(matches, draw_weights([groups[key] for key in keys] if groups else keys))
     suggested = suggested_threshold(ordered, rules.hit_iou)
-    threshold = FALLBACK_THRESHOLD if suggested is None else suggested
+    best = FALLBACK_THRESHOLD if suggested is None else suggested
+    threshold, every_box = (
+        best if score_threshold is None else score_threshold,
+        np.ones(len(matches.truth_labels), bool),
+    )
     shown = (matches.scores >= threshold) & (matches.verdicts[0] >= 0)
     counts, ranked, costs = error_counts(matches, threshold), counts_in_map(matches), error_costs(matches)
     stats = scores.stats or coco_figures(ordered, len(class_names), cap=rules.coco_cap).stats
@@ -59,7 +67,9 @@ def analyze(
     figures = {
         "interval": interval(mean_over_classes(aps)),
         "threshold": suggested,
-        **_rates(matches, shown, np.ones(len(matches.truth_labels), bool)),
+        "at_best_threshold": _rates(matches, (matches.scores >= best) & (matches.verdicts[0] >= 0), every_box),
+        "score_threshold": threshold,
+        **_rates(matches, shown, every_box),
         "per_class": {
             name: {"interval": interval(aps[:, label])}
             | _rates(matches, shown & (matches.labels == label), matches.truth_labels == label)

@@ -8,7 +8,6 @@ from detection.data.images import read_image
 from detection.inference import picking
 from detection.inference.prediction import Prediction
 from detection.inference.sources import Frame
-from eval.types import Detections
 from helpers import cli, load_whole, noise, write_image
 
 
@@ -17,8 +16,7 @@ def picker_after(count, frames):
     picker = picking.Picker(count, Card(class_names=("common", "rare"), image_size=(64, 64)), ("common", "rare"), 0.5)
     for index, (pixels, scores, labels) in enumerate(frames):
         found = {"boxes": np.zeros((len(scores), 4)), "scores": np.array(scores), "labels": np.array(labels, int)}
-        frame, rest = Frame(pixels, "clip", index), {"unsure": Detections.of(), "_class_names": ()}
-        picker.add(frame, Prediction(**found, file="clip", frame=index, _source=frame, **rest))
+        picker.add(Prediction(**found, class_names=(), source=Frame(pixels, "clip", index)))
     return picker
 
 
@@ -26,7 +24,7 @@ def test_each_pick_has_its_reason():
     frames = [(noise(seed), [0.99] * 3, [0] * 3) for seed in range(20)]
     frames[5], frames[9] = (noise(5), [0.51] * 4, [0] * 4), (noise(9), [0.99], [1])
     picks = picker_after(20, frames).picks()
-    reasons = {pick.prediction.frame: pick.reason.split("; ")[1:] for pick in picks}
+    reasons = {pick.frame: pick.reason.split("; ")[1:] for pick in picks}
     assert (reasons.pop(5), reasons.pop(9)) == (["the model is unsure of 4 boxes"], ["it has a rare class: rare"])
     assert list(reasons.values()) == [[]] * 18
 
@@ -34,14 +32,14 @@ def test_each_pick_has_its_reason():
 def test_every_kind_of_scene_is_picked_before_a_second_of_any():
     tints = np.uint8([(160, 0, 0), (0, 160, 0), (0, 0, 160)])
     picks = picker_after(3, [(noise(seed) // 4 + tints[seed // 10], [], []) for seed in range(30)]).picks()
-    assert sorted(pick.prediction.frame // 10 for pick in picks) == [0, 1, 2]
+    assert sorted(pick.frame // 10 for pick in picks) == [0, 1, 2]
 
 
 def test_a_brief_scene_survives_a_long_still_one_in_a_bounded_pool(monkeypatch):
     monkeypatch.setattr(picking, "_POOL", 20)
     picker = picker_after(5, [(noise(index == 30) // 2 + index % 3, [], []) for index in range(300)])
     assert len(picker._pool) + len(picker._new) <= 40
-    assert sorted(pick.prediction.frame == 30 for pick in picker.picks()) == [False, True]
+    assert sorted(pick.frame == 30 for pick in picker.picks()) == [False, True]
 
 
 def test_only_new_images_are_picked_and_written(overfitted, shapes, tmp_path):

@@ -60,7 +60,7 @@ def test_images_and_video_with_one_unreadable_file(overfitted, shapes, tmp_path)
     assert sum(said.json["counts"].values()) == sum(len(each["detections"]) for each in images) > 8
     assert cv2.VideoCapture("out/clip.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 6
     assert b"vp09" in (tmp_path / "out/clip.mp4").read_bytes()  # which browsers play
-    assert {"a.jpg", "a_2.jpg"} < {path.name for path in (tmp_path / "out").iterdir()}
+    assert all((tmp_path / "out" / name).exists() for name in ("a.jpg", "sub/a.jpg", "labels/sub/a.txt"))
     labelled = boxes_by_stem(load_whole({"format": "yolo", "data": "out/labels"}))
     assert labelled["a"] == sorted([each["label"], *each["box"]] for each in images[0]["detections"])
     assert "holds labels already" in cli("predict", overfitted.folder, "in", "--output", "out", "--save-as", "voc").err

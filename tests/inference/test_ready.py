@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from backbones.weights import download
+from backbones.hub import download
 from boxwright import InputError, load
 from detection.inference.ready import READY, ReadyDetector
 from helpers import FIXTURES, as_numpy, cli, public_data, write
@@ -61,10 +61,10 @@ def test_a_local_file_is_known_by_its_tensors(tmp_path):
 
 
 def test_a_failed_download_names_the_way_to_a_local_file(built_once, monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise OSError("no route")
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *arguments, **options: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match=r"detr-resnet-50 \(no route\).*give it as MODEL"):
         built_once(READY["coco"], None)

@@ -1,21 +1,26 @@
 """Network streams, from small servers of our own on loopback."""
 
+import os
 import re
+import ssl
 import struct
 import threading
 from contextlib import contextmanager, suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
+import av
 import cv2
+import numpy as np
 import pytest
+import trustme
 
-from helpers import cli, noise
+from helpers import cli, noise, python, write_clip
 
 FRAMES = [cv2.imencode(".jpg", noise(seed, (128, 96)))[1].tobytes() for seed in range(40)]
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """Yield host and port of a server that calls `answer(request, send)` until that returns true."""
 
     class Handler(StreamRequestHandler):
@@ -26,6 +31,7 @@ def serving(answer):
                         return
 
     with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield f"127.0.0.1:{server.server_address[1]}"
         server.shutdown()
@@ -56,10 +62,10 @@ def rtsp(request, send):
 
 
 @pytest.mark.parametrize(("scheme", "answer"), [("http", motion_jpeg), ("rtsp", rtsp)])
-def test_a_stream_that_drops_is_an_error_and_its_results_are_kept(scheme, answer, overfitted, tmp_path):
+def test_a_stream_that_drops_is_an_error_and_its_results_are_kept(scheme, answer, colours, tmp_path):
     with serving(answer) as host:
         address = f"{scheme}://me:secret@{host}/door?token=secret"
-        said = cli("predict", overfitted.folder, address, "--video-format", "webm", "--output", "out", "--json")
+        said = cli("predict", colours, address, "--video-format", "webm", "--output", "out", "--json")
     assert said.status == 2
     assert f"{scheme}://{host}/door dropped after {len(said.json['images'])} frames" in said.err
     assert len(said.json["images"]) >= len(FRAMES) - 2  # the decoder may hold the last ones back
@@ -68,12 +74,45 @@ def test_a_stream_that_drops_is_an_error_and_its_results_are_kept(scheme, answer
 
 
 @pytest.mark.parametrize(("share", "status"), [(1, 0), (0.7, 2)])
-def test_a_served_file_ends_well_only_if_it_is_whole(share, status, overfitted, tmp_path):
+def test_a_served_file_ends_well_only_if_it_is_whole(share, status, colours, tmp_path):
     video = cv2.VideoWriter("a.mkv", cv2.VideoWriter.fourcc(*"MJPG"), 10, (120, 80))
     for seed in range(30):
         video.write(noise(seed))
     video.release()
     content = (tmp_path / "a.mkv").read_bytes()
     with serving(lambda request, send: send(b"HTTP/1.0 200 OK\r\n\r\n" + content[: int(share * len(content))])) as host:
-        said = cli("predict", overfitted.folder, f"http://{host}/a.mkv", "--no-pictures", "--json")
+        said = cli("predict", colours, f"http://{host}/a.mkv", "--no-pictures", "--json")
     assert (said.status, len(said.json["images"])) == (status, pytest.approx(30 * share, abs=2))
+
+
+def test_a_served_file_whose_sound_outlasts_its_picture_is_whole(colours, tmp_path):
+    with av.open("a.mkv", "w") as file:
+        picture, sound = (
+            file.add_stream("mpeg4", 10, width=120, height=80),
+            file.add_stream("mp2", 44100, layout="mono"),
+        )
+        for seed in range(20):
+            file.mux(picture.encode(av.VideoFrame.from_ndarray(noise(seed), "rgb24")))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 4 * 44100), np.int16), "s16", "mono")
+        silence.sample_rate, silence.pts = 44100, 0
+        file.mux([*picture.encode(), *sound.encode(silence), *sound.encode()])
+    content = (tmp_path / "a.mkv").read_bytes()
+    with serving(lambda request, send: send(b"HTTP/1.0 200 OK\r\n\r\n" + content)) as host:
+        said = cli("predict", colours, f"http://me:secret@{host}/a.mkv", "--no-pictures", "--json")
+    assert (said.status, len(said.json["images"])) == (0, 20)
+
+
+def test_https_trusts_the_systems_roots_without_ssl_cert_file(colours):
+    """The system's file of roots is played by one that holds an authority of our own."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path("roots.pem")
+    content = write_clip("a.mkv", [noise(0)] * 5).read_bytes()
+    program = (
+        "import ssl, sys; paths = ssl.get_default_verify_paths()._replace(cafile='roots.pem');"
+        "ssl.get_default_verify_paths = lambda: paths; from detection.cli import main; sys.exit(main())"
+    )
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SSL_CERT")}
+    with serving(lambda request, send: send(b"HTTP/1.0 200 OK\r\n\r\n" + content), tls) as host:
+        said = python(program, "predict", colours, f"https://{host}/a.mkv", "--no-pictures", "--json", env=environment)
+    assert (said.status, len(said.json["images"])) == (0, 5), said.err

@@ -73,7 +73,7 @@ def test_a_written_video_keeps_its_frames_colours_and_rate(either_encoder, suffi
     colours = [(200, 40 * number, 30) for number in range(6)]
     writer = VideoWriter(path := tmp_path / f"a{suffix}", rate, size)
     for colour in colours:
-        writer.write(np.full((size.height, size.width, 3), colour, np.uint8))
+        writer.write(np.full((size.height, size.width, 3), colour, np.uint8).copy)
     writer.close()
     _, images, rates = zip(*read_video(str(path), str(path)), strict=True)
     np.testing.assert_allclose(np.mean(images, axis=(1, 2)), colours, atol=6)  # lossy, and by way of YUV
@@ -83,7 +83,8 @@ def test_a_written_video_keeps_its_frames_colours_and_rate(either_encoder, suffi
 
 def test_a_video_that_did_not_reach_the_disk_is_an_error(either_encoder, tmp_path):
     writer = VideoWriter(path := tmp_path / "a.mp4", 29.97002997, Size(120, 80))
-    writer.write(noise(0))
+    writer.write(noise(0).copy)
+    writer._waiting[0].result()
     path.unlink()
     with pytest.raises(InputError, match=r"Cannot write .*a\.mp4 whole"):
         writer.close()
