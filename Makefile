@@ -3,9 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
-OLDEST := tensorflow==2.20.0 keras==3.13.2
+EXTRAS := onnx,litert,heic,tensorboard,wandb,track,video,supervision
+# Every floor that pyproject.toml states for the package and those extras, as a pin.
+FLOORS = $(shell $(PYTHON) -c 'import re, tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	lists = [p["dependencies"], *map(p["optional-dependencies"].get, "$(EXTRAS)".split(","))]; \
+	print(*(re.sub(">=([^,]+).*", r"==\1", each) for part in lists for each in part))')
 
-.PHONY: demo test test-all lint test-runtime test-jax test-torch test-oldest notebook
+.PHONY: demo test test-all lint test-runtime test-jax test-torch test-oldest test-hub notebook
 
 demo: .venv/.installed
 	$(BIN)/python train.py voc --backbone resnet50
@@ -22,8 +26,13 @@ test-jax test-torch: .venv/.installed-dev
 
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet --editable ".[onnx,litert,heic,wandb,track,video,test]" $(OLDEST)
-	.venv-oldest/bin/python $(PYTEST) --ignore tests/backend/test_backends.py
+	.venv-oldest/bin/python -m pip install --quiet --editable ".[$(EXTRAS),test]" $(FLOORS)
+	.venv-oldest/bin/python $(PYTEST) --ignore tests/backend/test_backends.py --ignore tests/inference/test_hub.py
+
+test-hub:
+	$(PYTHON) -m venv .venv-hub
+	.venv-hub/bin/python -m pip install --quiet --editable ".[hub,test]"
+	.venv-hub/bin/python -m pytest tests/inference/test_hub.py
 
 test-runtime:
 	$(PYTHON) -m venv --clear .venv-runtime

@@ -17,10 +17,13 @@ def command(*words: object) -> list[str]:
 
 
 def boxwright(*words: object) -> dict:
-    """The command's JSON, and its wall time as `seconds`."""
-    began = time.monotonic()
-    done = subprocess.run(command(*words, "--json"), stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout) | {"seconds": time.monotonic() - began}
+    """The command's JSON, its wall time as `seconds`, and on Linux its peak memory as `megabytes`."""
+    began, process = time.monotonic(), subprocess.Popen(command(*words, "--json"), stdout=subprocess.PIPE)
+    with process.stdout as output:
+        reply, (_, status, usage) = output.read(), os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
+    return json.loads(reply) | {"seconds": time.monotonic() - began, "megabytes": round(usage.ru_maxrss * 1024 / 1e6)}
 
 
 def read_history(folder: Path) -> list[dict[str, float]]:

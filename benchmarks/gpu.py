@@ -16,7 +16,7 @@ from pathlib import Path
 
 from common import DATA, boxwright, command, read_history, resident_megabytes, row
 
-from backbones.weights import download
+from backbones.hub import download
 from detection.backend.hardware import gpu_defaults, nvidia_gpus
 from detection.backend.startup import backend_name
 
@@ -59,7 +59,7 @@ def measure_steps(preset: str, precision: str, folder: Path) -> None:
         close(callback, epoch, logs)
 
     CloseEpoch.on_epoch_end = note
-    weights = {} if preset == "fast" else {"backbone": "dinov2_small", "weights": _WEIGHTS}
+    weights = {} if preset == "fast" else {"weights": _WEIGHTS}
     steps = 60 if _GPUS else {"fast": 40, "balanced": 7, "accurate": 3}[preset]
     options = {"epochs": 1, "steps_per_epoch": steps, "views": 0, "evaluation": False, "snapshots": False}
     quiet = {"verbose": 0, "pictures_every": 0, "snapshot_path": folder}

@@ -65,6 +65,14 @@ def letterbox(image: np.ndarray, canvas: Size) -> tuple[np.ndarray, np.ndarray]:
     return padded, scale
 
 
+def refuse_fractions(boxes: np.ndarray, name: str = "boxes") -> None:
+    """Refuse boxes that should be pixels, but all lie within the first one."""
+    if len(boxes) and np.abs(boxes).max() <= 1.5 and (boxes % 1).any():
+        raise InputError(
+            f"`{name}` lie between 0 and 1, as fractions of the image. Multiply them by its size in pixels."
+        )
+
+
 def labelled_boxes(boxes: Any, labels: Any, names: tuple[str, str] = ("boxes", "labels")) -> tuple[Any, Any]:
     """Return a user's boxes as finite floats [N, 4] and their labels as [N], or say which of `names` is wrong."""
     try:

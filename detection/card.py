@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from detection.boxes import NMS_THRESHOLD, Size
-from detection.config.options import DEFAULT_MAX_DETECTIONS
+from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS
+from detection.config.parsing import MAX_SIDE, MIN_SIDE
 from detection.errors import InputError
+from eval.scoring import PROTOCOLS
 
 FORMAT_VERSION = 1
 
@@ -73,6 +75,26 @@ class Card:
                     f"{source} has format {content['format_version']}, but this Boxwright reads up to "
                     f"{FORMAT_VERSION}. Upgrade Boxwright."
                 )
-            return msgspec.convert(content, cls)
+            card = msgspec.convert(content, cls)
         except (json.JSONDecodeError, UnicodeError, msgspec.ValidationError, KeyError, TypeError) as error:
             raise InputError(f"{source} has a damaged description ({error}). Use another copy.") from error
+        if field_name := next((name for name, holds in _limits(card).items() if not holds), None):
+            raise InputError(f"{source} has a description whose `{field_name}` no option allows. Use another copy.")
+        return card
+
+
+def _limits(card: Card) -> dict[str, bool]:
+    """Tell for each field that sizes the work or the answers whether it is within what the options allow."""
+    facts = card.export or ExportFacts(format="", score_threshold=0, nms_threshold=0)
+    sizes = {"image_size": card.image_size, "tile": card.tile, "export.input_size": facts.input_size}
+    counts = {"max_detections": card.max_detections, "export.merged_detections": facts.merged_detections}
+    fractions = {"nms_threshold": card.nms_threshold, "suggested_threshold": card.suggested_threshold}
+    fractions |= {"export.nms_threshold": facts.nms_threshold, "export.score_threshold": facts.score_threshold}
+    return {
+        **{name: size is None or MIN_SIDE <= min(size) <= max(size) <= MAX_SIDE for name, size in sizes.items()},
+        **{name: count is None or 1 <= count <= MOST_DETECTIONS for name, count in counts.items()},
+        **{name: value is None or 0 <= value <= 1 for name, value in fractions.items()},
+        "class_names": len(card.class_names) > 0,
+        "pixel_rule": card.pixel_rule >= 1,
+        "protocol": card.protocol in PROTOCOLS,
+    }

@@ -1,21 +1,32 @@
 """Messages and progress bars. All go to standard error, which leaves standard output to results."""
 
+import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from operator import length_hint
 from typing import TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 30
 _is_muted = ContextVar("is_muted", default=False)
 
 
 def say(message: str) -> None:
     if not _is_muted.get():
         with suppress(OSError):  # a log that is full or closed must not end a run
-            tqdm.write(message, file=sys.stderr)
+            tqdm.write(without_secrets(message), file=sys.stderr)
+
+
+def without_secrets(text: str) -> str:
+    """Remove the user, the password and the query from every address in a text."""
+    # A password may hold any sign, and a path's clean-up may have left one slash of the two.
+    text = re.sub(r"(\b[a-zA-Z][\w+]+:/{1,2})(?:[^\s/:]*:\S*|[^\s/]*)@", r"\1", text)
+    return re.sub(r"(\b[a-zA-Z][\w+]+:/{1,2}[^\s?#]*)[?#]\S+", r"\1", text)
 
 
 @contextmanager
@@ -37,8 +48,20 @@ def is_interactive() -> bool:
 
 
 def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
-    """A bar that shows only if the work takes more than a moment."""
-    return tqdm(items, desc=label, total=total, leave=False, delay=1, disable=not is_interactive(), file=sys.stderr)
+    """Show a bar if the work takes more than a moment. A log file gets a line every half minute instead."""
+    if is_interactive():
+        return tqdm(items, desc=label, total=total, leave=False, delay=1, file=sys.stderr)
+    return _logged(items, label, total or length_hint(items))
+
+
+def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    began = said = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - said >= _SECONDS_BETWEEN_LINES:
+            left = f" of {total:,}, {tqdm.format_interval((now - began) * max(0, total - done) / done)} left"
+            say(f"{label}: {done:,}{left * bool(total)}")
+            said = now
 
 
 def count(number: int, noun: str) -> str:

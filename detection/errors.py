@@ -16,10 +16,11 @@ class RunError(RuntimeError):
 
 
 class Terminated(SystemExit):
-    """SIGTERM arrived, and the run's state has been saved."""
+    """SIGTERM or SIGHUP arrived. Whoever holds unsaved work saves it as this passes."""
 
-    def __init__(self) -> None:
-        super().__init__(143)
+    def __init__(self, signal_number: int) -> None:
+        self.status = 128 + signal_number
+        super().__init__(self.status)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

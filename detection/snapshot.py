@@ -1,7 +1,6 @@
 """Reading and writing snapshots. A snapshot's card can be read without TensorFlow."""
 
 import json
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from detection.backend.startup import backend_name, start_backend
 from detection.card import Card
 from detection.errors import InputError, explained_failure
 from detection.snapshot_index import SnapshotIndex
-from detection.storage import atomic
+from detection.storage import atomic, open_archive
 
 if TYPE_CHECKING:
     import keras
@@ -123,7 +122,7 @@ def _read_description(path: Path) -> tuple[Any, str]:
 
         with h5py.File(path, "r") as file:
             return json.loads(file.attrs["model_config"]), file.attrs[_H5_CARD]
-    with zipfile.ZipFile(path) as archive:
+    with open_archive(path) as archive:
         config = json.loads(archive.read("config.json"))
     return config, config["config"]["card"]
 

@@ -5,8 +5,9 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import time
+import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,8 @@ from detection import console
 from detection.errors import InputError
 
 _DRAFT_PREFIX, _DRAFT_LOCK = ".draft-", ".in-use"
+_SECONDS_TO_LOCK = 10
+_MOST_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 20  # beyond the first, an archive may unpack to so many times its size
 _PAUSES = (0.02, 0.1, 0.3)  # seconds; a virus scanner holds a new file for a moment
 
 
@@ -34,27 +37,52 @@ def explained_write_errors(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path, *, for_viewing: bool = False) -> Iterator[Path]:
+def atomic(path: Path, *, for_viewing: bool = False, may_stay_absent: bool = False) -> Iterator[Path]:
     """Yield a draft path of the same name; the file or folder written there becomes `path` if the block succeeds.
 
     Windows replaces no file that another program has open. One that is `for_viewing` then goes beside the old one.
     """
-    with explained_write_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_dead_drafts(path.parent)
-        drafts = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=path.parent))
-        lock = FileLock(drafts / _DRAFT_LOCK, timeout=0)
-        try:
-            lock.acquire()
-            draft = drafts / path.name
-            yield draft
+    with explained_write_errors(path), scratch_folder(path.parent) as drafts:
+        yield (draft := drafts / path.name)
+        if draft.exists() or not may_stay_absent:
             for written in draft.rglob("*") if draft.is_dir() else [draft]:
                 _flush(written)
             (_publish_or_set_beside if for_viewing else _publish)(draft, path)
             _flush(path.parent)
-        finally:
-            lock.release()
-            shutil.rmtree(drafts, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder that is removed afterwards; or, if the process is killed, by the next one in `parent`."""
+    parent.mkdir(parents=True, exist_ok=True)
+    _remove_dead_drafts(parent)
+    # Not `mkdtemp`, whose private access rights on Windows stay with a file that is moved out.
+    (folder := parent / f"{_DRAFT_PREFIX}{uuid.uuid4().hex[:12]}").mkdir()
+    try:
+        with FileLock(folder / _DRAFT_LOCK, timeout=0, thread_local=False):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def claimed(folder: Path, command: str) -> Iterator[None]:
+    """Make a folder, and keep a second command out of it meanwhile. The system frees the claim if the process dies."""
+    lock = FileLock(folder / _DRAFT_LOCK, timeout=0, thread_local=False)
+    with explained_write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(
+                f"Another {command} is writing to {folder}. Wait for it, or choose another --output."
+            ) from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows removes it only as it is released
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def _publish_or_set_beside(draft: Path, path: Path) -> None:
@@ -110,9 +138,10 @@ def _remove_dead_drafts(folder: Path) -> None:
     """Clear what a killed process left half written here. A live one holds the lock in its draft."""
     for drafts in folder.glob(f"{_DRAFT_PREFIX}*"):
         with suppress(OSError, Timeout):
-            # One without content may not be locked yet, and a folder that has stepped aside is the only copy.
+            # A new one without content may not be locked yet, and a folder that has stepped aside is the only copy.
             content = [each.name for each in drafts.iterdir() if each.name != _DRAFT_LOCK]
-            if content and not any(name.endswith(".old") for name in content):
+            is_settled = content or time.time() - drafts.stat().st_mtime > _SECONDS_TO_LOCK
+            if is_settled and not any(name.endswith(".old") for name in content):
                 with FileLock(drafts / _DRAFT_LOCK, timeout=0):
                     pass
                 shutil.rmtree(drafts)
@@ -146,6 +175,18 @@ def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
     write_text(path, json.dumps(content, indent=indent) + "\n")
 
 
+def open_archive(path: Path) -> zipfile.ZipFile:
+    """Open a model's or a state's zip archive, unless it unpacks to far more than weights could."""
+    archive = zipfile.ZipFile(path)
+    unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > max(_MOST_UNPACKED_BYTES, _MOST_COMPRESSION * path.stat().st_size):
+        archive.close()
+        raise InputError(
+            f"{path} would unpack to {unpacked / 1e6:,.0f} MB, far more than it can hold of a model. Use another copy."
+        )
+    return archive
+
+
 def write_tree(path: Path, tree: dict[str, Any]) -> None:
     """Store nested dicts and lists of plain values and arrays as one .npz file, without pickle."""
     arrays: dict[str, Any] = {}
@@ -162,6 +203,6 @@ def write_tree(path: Path, tree: dict[str, Any]) -> None:
 
 def read_tree(path: Path) -> dict[str, Any]:
     """The reverse of `write_tree`. The archive's checksums make any damage raise."""
-    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+    with open_archive(path), path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         outline = archive["outline"].tobytes()
         return json.loads(outline, object_hook=lambda node: archive[node["$array"]] if "$array" in node else node)

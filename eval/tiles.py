@@ -23,20 +23,26 @@ def merge_tiles(tiles: Sequence[Tile]) -> Detections:
     if len(tiles) == 1:
         return tiles[0].detections
     windows = np.array([tile.window for tile in tiles], np.float64)
-    owners = np.repeat(np.arange(len(tiles)), [len(tile.detections) for tile in tiles])
-    found = Detections(
-        np.concatenate([tile.detections.boxes for tile in tiles]),
-        np.concatenate([tile.detections.scores for tile in tiles]),
-        np.concatenate([tile.detections.labels for tile in tiles]),
-    )
     interiors = _interiors(windows)
-    cut = ~_inside(found.boxes, interiors[owners])
-    # A fragment that fits well inside a neighbour is left to that neighbour, which sees more of the object.
-    keep = np.ones(len(found), bool)
-    for interior in interiors:
-        keep[cut] &= ~_inside(found.boxes[cut], interior)
-    order = np.flatnonzero(keep)[np.argsort(-found.scores[keep], kind="stable")]
-    return _absorb_doubles(found[order], owners[order], cut[order], windows)
+    # A box lies in its own tile, so only the tiles that overlap that one concern it.
+    neighbours = [_reached(window, windows) for window in windows]
+    parts, cuts = [], []
+    for tile, interior, others in zip(tiles, interiors, neighbours, strict=True):
+        cut = ~_inside(tile.detections.boxes, interior)
+        # A fragment that fits well inside a neighbour is left to that neighbour, which sees more of the object.
+        keep = ~(cut & _inside(tile.detections.boxes[:, None], interiors[others]).any(axis=1))
+        parts.append(tile.detections[keep])
+        cuts.append(cut[keep])
+    found = Detections(
+        *(np.concatenate([getattr(each, name) for each in parts]) for name in ("boxes", "scores", "labels"))
+    )
+    owners, order = np.repeat(np.arange(len(tiles)), list(map(len, parts))), np.argsort(-found.scores, kind="stable")
+    return _absorb_doubles(found[order], owners[order], np.concatenate(cuts)[order], windows, neighbours)
+
+
+def _reached(box: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """Return the indices of the windows that share some area with a box."""
+    return np.flatnonzero((np.minimum(box[2:], windows[:, 2:]) > np.maximum(box[:2], windows[:, :2])).all(axis=1))
 
 
 def _interiors(windows: np.ndarray) -> np.ndarray:
@@ -50,16 +56,19 @@ def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
     return (boxes * _OUTWARD <= regions * _OUTWARD).all(axis=-1)
 
 
-def _absorb_doubles(found: Detections, owners: np.ndarray, cut: np.ndarray, windows: np.ndarray) -> Detections:
+def _absorb_doubles(
+    found: Detections, owners: np.ndarray, cut: np.ndarray, windows: np.ndarray, neighbours: Sequence[np.ndarray]
+) -> Detections:
     """Greedy, from the highest score down. Two detections are compared only where both tiles could see."""
     boxes, alive = found.boxes.copy(), np.ones(len(found), bool)
-    members = [np.flatnonzero(owners == tile) for tile in range(len(windows))]
+    members = np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(windows)).cumsum()[:-1])
     for index in range(len(found)):
         if not alive[index]:
             continue
         seen, visited = windows[owners[index]].copy(), {owners[index]}
+        near = neighbours[owners[index]]
         # A cut box grows as it joins its other parts, and may then reach further tiles.
-        while reached := set(np.flatnonzero(iou(boxes[index, None], windows)[0] > 0)) - visited:
+        while reached := set(near[_reached(boxes[index], windows[near])]) - visited:
             tile = min(reached)
             visited.add(tile)
             others = members[tile]
@@ -70,6 +79,7 @@ def _absorb_doubles(found: Detections, owners: np.ndarray, cut: np.ndarray, wind
             alive[doubles] = False
             if cut[index] and len(doubles) and found.scores[doubles[0]] >= TRUSTED_SCORE_SHARE * found.scores[index]:
                 boxes[index], seen = _union(boxes[index], boxes[doubles[0]]), _union(seen, windows[tile])
+                near = np.union1d(near, neighbours[tile])
     return Detections(boxes, found.scores, found.labels)[alive]
 
 

@@ -16,7 +16,18 @@ from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.formats.sample import write_sample
 from helpers import FEW_STAGES
 
-_SLOWEST = ("export", "backends", "train", "promises", "distribution", "resume", "stored_features", "predict", "wiring")
+_SLOWEST = (
+    "pretrained_heads",
+    "export",
+    "backends",
+    "train",
+    "promises",
+    "distribution",
+    "resume",
+    "stored_features",
+    "predict",
+    "wiring",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -79,6 +79,25 @@ def noise(seed, size=(120, 80)):
     return cv2.resize(np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8), size)
 
 
+def scene(*objects, size=(160, 120)):
+    """A dark picture with a bright rectangle for each (channel, x1, y1, x2, y2), as the fixture `colours` detects."""
+    pixels = np.full((size[1], size[0], 3), 40, np.uint8)
+    for channel, x1, y1, x2, y2 in objects:
+        pixels[y1:y2, x1:x2, channel] = 255
+    return pixels
+
+
+def write_clip(path, frames, codec="MJPG", rate=10):
+    """Through a plain name, since OpenCV cannot take every one."""
+    draft = Path(f"draft{Path(path).suffix}")
+    video = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), rate, frames[0].shape[1::-1])
+    for frame in frames:
+        video.write(frame[..., ::-1].copy())
+    video.release()
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return draft.rename(path)
+
+
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 from detection.config.options import Config
 from detection.errors import InputError, RunError
 
+# These Turing cards gain nothing from float16, and are reported to give NaN with it.
+_WITHOUT_TENSOR_CORES = r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b"
+
 
 class Gpu(NamedTuple):
     name: str
@@ -37,11 +40,14 @@ def nvidia_gpus() -> list[Gpu]:
 def gpu_defaults(gpus: list[Gpu], count: int) -> dict[str, Any]:
     """Return the options that suit training on `count` of these cards, by the weakest."""
     gigabytes, capability = min(gpu.gigabytes for gpu in gpus), min(gpu.compute_capability for gpu in gpus)
+    if any(re.search(_WITHOUT_TENSOR_CORES, gpu.name) for gpu in gpus):
+        capability = 0
     return {
         "batch_size": count * (16 if gigabytes >= 14 else 8 if gigabytes >= 7 else 4),
         # Tensor cores came with Volta, and bfloat16 with Ampere.
         "precision": "mixed_bfloat16" if capability >= 8 else "mixed_float16" if capability >= 7 else "float32",
-        "steps_per_execution": 4,  # the host waits for the loss once in each
+        # The host waits for the loss once in each. Keras' loop for that fails on several devices.
+        "steps_per_execution": 4 if count == 1 else 1,
     }
 
 

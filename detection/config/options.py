@@ -14,7 +14,7 @@ NECKS = ("fpn", "pan", "bifpn", "simple")
 OWN_BACKBONE = "custom"  # what a run stores for a Keras model that was given in Python
 ROWS_FORMAT = "rows"  # likewise, for what `make_dataset` gives
 DEFAULT_VAL_FRACTION = 0.2
-DEFAULT_MAX_DETECTIONS = 100
+DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS = 100, 100_000
 
 _DATA, _MODEL, _RECIPE, _SCORING, _FILES, _MACHINE, _WATCHING = (
     *("data", "model", "training", "evaluation and stopping"),
@@ -126,7 +126,7 @@ class Options:
     )
     coco_engine: str = _option(_SCORING, "hotcoco", "both give the same figures", choices=ENGINES)
     max_detections: int | None = _option(
-        _SCORING, None, "in an image (default: 100, more if it is fuller)", Scope.RUN, least=1, most=100_000
+        _SCORING, None, "in an image (default: 100, more if it is fuller)", Scope.RUN, least=1, most=MOST_DETECTIONS
     )
     eval_every: int = _option(_SCORING, 1, "evaluate every N-th epoch, and the last", least=1)
     validation_steps: int | None = _option(

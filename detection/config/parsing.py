@@ -23,12 +23,39 @@ from detection.yaml_text import parse_yaml
 
 OPTIONS = {option.name: option for option in fields(Options)}
 NAMED_WEIGHTS = ("auto", *PUBLISHED_WEIGHTS, "none")  # any other --weights is a path
+HUB_PREFIX = "hf:"  # of a MODEL on the Hugging Face hub
 MIN_SIDE, MAX_SIDE = 32, 8192
 _BOUNDS = {
     "least": (operator.ge, "at least"),
     "above": (operator.gt, "above"),
     "below": (operator.lt, "below"),
     "most": (operator.le, "at most"),
+}
+ULTRALYTICS_OPTIONS = {
+    "agnostic_nms": ("class_agnostic",),
+    "amp": ("precision",),
+    "batch": ("batch_size",),
+    "conf": ("score_threshold",),
+    "device": ("devices",),
+    "fliplr": ("flip",),
+    "flipud": ("flip",),
+    "freeze": ("freeze_backbone",),
+    "half": ("quantize", "precision"),
+    "imgsz": ("image_size",),
+    "int8": ("quantize",),
+    "iou": ("nms_threshold", "iou_threshold"),
+    "lr0": ("lr",),
+    "max_det": ("max_detections",),
+    "model": ("preset",),
+    "name": ("snapshot_path", "output"),
+    "pretrained": ("weights",),
+    "project": ("snapshot_path", "output"),
+    "save": ("output",),
+    "save_period": ("snapshot_every",),
+    "save_txt": ("save_as",),
+    "time": ("time_limit",),
+    "tracker": ("track",),
+    "vid_stride": ("frame_stride",),
 }
 _EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "tuple": "a list of names"}
 
@@ -57,7 +84,14 @@ def gather(options: Mapping[str, Any], file: str | Path | None = None) -> dict[s
 def refuse_other_options(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            raise InputError(f"There is no option {name!r}.{suggest(name, known) or ' See --help.'}")
+            raise InputError(f"There is no option {name!r}.{suggest_option(name, known) or ' See --help.'}")
+
+
+def suggest_option(name: str, known: Collection[str]) -> str:
+    """Return a sentence that offers our name for an option of Ultralytics', or else the nearest of those `known`."""
+    ours = ULTRALYTICS_OPTIONS.get(name.lstrip("-").replace("-", "_"), ())
+    spellings = [spelling for each in ours for spelling in (each, flag(each)) if spelling in known]
+    return f" Did you mean {spellings[0]!r}?" if spellings else suggest(name, known)
 
 
 def make_options(options: Mapping[str, Any]) -> Options:
@@ -71,7 +105,7 @@ def make_options(options: Mapping[str, Any]) -> Options:
     if chosen.get("unlabelled"):
         chosen["unlabelled"] = tuple(map(_absolute, chosen["unlabelled"]))
     if chosen.get("teacher"):
-        is_named = re.fullmatch(r"\w+", chosen["teacher"]) and not Path(chosen["teacher"]).exists()
+        is_named = re.fullmatch(rf"\w+|{HUB_PREFIX}.+", chosen["teacher"]) and not Path(chosen["teacher"]).exists()
         chosen["teacher"] = chosen["teacher"] if is_named else _absolute(chosen["teacher"])
         if not chosen.get("data"):
             chosen["format"] = chosen.get("format") or "coco"
@@ -158,11 +192,23 @@ def _plain(name: str, value: Any) -> Any:
     return value
 
 
+def _refuse_odd_spaces(path: Path, content: bytes) -> None:
+    """A space that was pasted from a web page looks like any other, but YAML takes it for a letter."""
+    for number, line in enumerate(content.decode(errors="replace").splitlines(), 1):
+        # In the indentation, around a key, after a list's dash or at the end. Inside a name it may be meant.
+        if re.match(r"[ \t]*(?:- *|[\w-]+ *: *)?[^\S \t]|[\w-]+ *[^\S \t]+ *:|[^#]*[^\S \t] *(?:#|$)", line):
+            raise InputError(f"--config: line {number} of {path} holds a no-break space or its like. Type a plain one.")
+
+
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        spelled, written = parse_yaml(content := path.read_bytes(), unique_keys=False), yaml.safe_load(content)
+        content = path.read_bytes()
+        _refuse_odd_spaces(path, content)
+        spelled, written = parse_yaml(content, unique_keys=False), yaml.safe_load(content)
     except OSError as error:
         raise InputError(f"--config: cannot read {path}: {error.strerror}. Check the path.") from error
+    except InputError:
+        raise
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"--config: {path} is not valid YAML. Mend it: {' '.join(str(error).split())}") from error
     if not isinstance(written, dict | None):

@@ -1,5 +1,6 @@
 """What a run takes from the machine before its plan is made: the backend, and the defaults that suit its devices."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from detection.backend.hardware import cpu_has_bfloat16, gpu_defaults, nvidia_gp
 from detection.backend.startup import backend_name, require_tensorflow, start_backend
 from detection.config.options import Options
 from detection.errors import InputError
+
+_APPLE_BATCH_SIZE = 8  # its memory is the machine's, which has 8 GB at least
 
 
 class DeviceDefaults(NamedTuple):
@@ -35,7 +38,10 @@ def start_on_devices(options: Options, *, never_one_image: bool) -> int:
 
 
 def device_defaults(options: Options, chosen: Mapping[str, Any], worker: Worker) -> DeviceDefaults:
-    """Return the defaults for this machine's NVIDIA GPUs or else its CPU, and warn where a GPU cannot be used."""
+    """Return the defaults for this machine's GPUs or else its CPU, and warn where a GPU cannot be used."""
+    may_be_apple = sys.platform == "darwin" and backend_name() == "torch"
+    if options.devices != "cpu" and may_be_apple and start_on_devices(options, never_one_image=False):
+        return DeviceDefaults({"batch_size": _APPLE_BATCH_SIZE})
     if options.devices == "cpu" or not (gpus := nvidia_gpus()):
         return _cpu_defaults(options, worker)
     if not (count := start_on_devices(options, never_one_image=False)):

@@ -234,7 +234,7 @@ def _announce(run: LiveRun) -> None:
                 f"{tiles / images:.0f} times as long as without. --steps-per-epoch or --time-limit bounds it."
             )
     if config.verbose and not (config.preset or run.plan.parent) and position.training_began is None:
-        suited = "accurate" if run.strategy.on_gpu else "balanced (for plain scenes or a small model: fast)"
+        suited = "accurate" if run.strategy.on_gpu else "balanced (for a small model: fast)"
         console.say(f"No preset was given. This machine suits --preset {suited}.")
     if config.verbose and not config.evaluation and not config.monitor:
         console.say("Without evaluation, the training loss picks the best epoch.")

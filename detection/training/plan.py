@@ -14,7 +14,7 @@ from detection.card import Card, ImageKey
 from detection.config.options import OWN_BACKBONE, Config, Options, Scope
 from detection.config.parsing import NAMED_WEIGHTS, exact_size, flag, options_in
 from detection.data.bands import PIXEL_RULE
-from detection.data.checks.advice import advise
+from detection.data.checks.advice import advise, mirrored_classes
 from detection.data.dataset import Dataset
 from detection.data.formats.table import FORMATS, format_named
 from detection.data.problems import summarize
@@ -104,6 +104,9 @@ def make_plan(
         Teaching(options, folder if resumed and resumed.config.get("teacher") else None) if options.teacher else None
     )
     dataset = _load(options, parts.rows, earlier, teaching)
+    if "flip" not in chosen and not state and (twins := mirrored_classes(dataset.class_names).get("h")):
+        console.say(f"Images are not mirrored (--flip none), since that would swap {twins[0]} and {twins[1]}.")
+        options = replace(options, flip="none")
     config = resolve(options, dataset, on_cpu=on_cpu)
     card = make_card(config, dataset, earlier)
     card = replace(card, pixel_rule=earlier.pixel_rule) if earlier else card
@@ -115,7 +118,7 @@ def make_plan(
         _refuse_unlogged_monitor(plan)
     if config.verbose:
         console.say(describe(dataset))
-    if advice := advise(dataset, card.image_size, tiled=bool(config.tile)):
+    if advice := advise(dataset, card.image_size, tiled=bool(config.tile), flip=config.flip, rot90=config.rot90):
         console.say(summarize(advice, 3))
     return plan
 

@@ -9,6 +9,7 @@ from detection.backend.cluster import Worker
 from detection.backend.startup import start_backend
 from detection.config.parsing import gather, make_options
 from detection.data.dataset import Dataset
+from detection.data.formats.discovery import format_and_data
 from detection.data.splits.public import data_options
 from detection.errors import InputError
 from detection.training.device import device_defaults, refuse_what_the_backend_lacks, start_on_devices
@@ -18,7 +19,7 @@ from detection.training.plan import UserParts, make_plan, take_backbone
 
 
 def train(
-    format: str | Dataset | None = None,
+    format: str | Path | Dataset | None = None,
     data: str | Path | None = None,
     *,
     config: str | Path | None = None,
@@ -29,8 +30,8 @@ def train(
     """Train a detector, and return the run's best snapshot, score and history.
 
     Args:
-        format: A format such as "voc", with the folder or file as `data`; or what `make_dataset` or
-            `load_dataset` gives.
+        format: A format such as "voc", with the folder or file as `data`; a folder that shows its format; or what
+            `make_dataset` or `load_dataset` gives.
         config: A YAML file of options.
         callbacks: Keras callbacks. They run after evaluation, so they see `mAP` and may log a key to `monitor`. One
             that sets the learning rate takes it over from the schedule.
@@ -53,6 +54,8 @@ def train(
 def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *, owns_process: bool = False) -> Run:
     """Run or resume training. `started` is when the clock of --time-limit began, by `time.monotonic`."""
     worker = Worker.from_environment()
+    if chosen.get("data") and not chosen.get("format"):  # a config file's
+        chosen = {**chosen, "format": format_and_data(None, chosen["data"])[0]}
     options = make_options(chosen)
     refuse_what_the_backend_lacks(options, worker)
     with RunFolder(options, is_chief=worker.is_chief) as folder:

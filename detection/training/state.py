@@ -55,6 +55,7 @@ class Position:
     closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
     stored_views: int = 0  # those whose features it trains on, over all images; 0 where it trains on pixels
     bfloat16_views: bool = False  # whether they are computed in bfloat16, on a CPU that gains by it
+    int8_views: bool = False  # or in int8, on any other
     ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
 
     @classmethod

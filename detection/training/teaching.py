@@ -1,11 +1,13 @@
 """--teacher: joins its boxes to a run's dataset, and keeps them in the run's folder, so that it runs only once."""
 
-import tempfile
+import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from platformdirs import user_cache_path
 
 from detection import console
 from detection.card import Card
@@ -22,7 +24,7 @@ from detection.inference.sources import expand, is_video
 from detection.inference.teacher import Teacher
 from detection.inference.video import read_video
 from detection.report.drawing import as_jpeg
-from detection.storage import atomic, explained_write_errors
+from detection.storage import atomic, explained_write_errors, scratch_folder
 from eval.types import Truth
 
 TEACHER_FILE = "teacher.json"
@@ -43,7 +45,10 @@ class Teaching:
     """Lives as long as the run's plan, since video frames lie in its temporary folder."""
 
     def __init__(self, options: Options, resumed_folder: Path | None) -> None:
-        self._options, self._frames = options, tempfile.TemporaryDirectory(prefix="boxwright-frames-")
+        self._options, held = options, ExitStack()
+        with explained_write_errors(cache := user_cache_path("boxwright")):
+            self._frames = held.enter_context(scratch_folder(cache))
+        weakref.finalize(self, held.close)
         self._labels = _read(resumed_folder / TEACHER_FILE) if resumed_folder else None
         self._runtime = None if self._labels else open_runtime(options.teacher or "")
         if options.has_no_labels and not options.unlabelled:
@@ -92,7 +97,7 @@ class Teaching:
     def _spool(self, video: str, number: int) -> Iterator[str]:
         for index, image, rate in read_video(video, video):
             if index % max(1, round(rate / _FRAMES_A_SECOND)) == 0:
-                with explained_write_errors(path := Path(self._frames.name, f"video{number}_{index:06d}.jpg")):
+                with explained_write_errors(path := self._frames / f"video{number}_{index:06d}.jpg"):
                     path.write_bytes(as_jpeg(image, 95))
                 yield str(path)
 

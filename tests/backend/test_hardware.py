@@ -1,17 +1,19 @@
 """What a machine with a GPU, or with Windows' rules for files, would meet. Stand-ins play both."""
 
+import math
 import os
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from detection.backend.cluster import Worker
-from detection.backend.hardware import why_gpus_are_missing
+from detection.backend.hardware import Gpu, gpu_defaults, nvidia_gpus, why_gpus_are_missing
 from detection.config.options import Options
 from detection.storage import write_text
 from detection.training import device
-from helpers import python, write
+from helpers import config_of, finish, python, start_run, write
 
 
 @pytest.fixture
@@ -38,6 +40,7 @@ def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeyp
     [
         ("Tesla T4, 15360, 7.5", 16, "mixed_float16"),
         ("RTX 3060, 12288, 8.6", 8, "mixed_bfloat16"),
+        ("NVIDIA GeForce GTX 1660 SUPER, 6144, 7.5", 4, "float32"),
         ("GTX 1060, 6144, 6.1", 4, "float32"),
     ],
 )
@@ -46,7 +49,40 @@ def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch
     monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
     defaults, on_cpu = device.device_defaults(Options(), {}, Worker())
     assert (defaults["batch_size"], defaults["precision"], on_cpu) == (batch_size, precision, False)
+    assert [gpu_defaults(nvidia_gpus(), count)["steps_per_execution"] for count in (1, 2)] == [4, 1]
     assert device.device_defaults(Options(devices="cpu"), {}, Worker()) == ({}, True)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 2])
+def test_the_defaults_for_gpus_train_as_a_whole(devices, shapes):
+    """On logical CPU devices."""
+    options = gpu_defaults([Gpu("Tesla T4", 6, 7.5)] * devices, devices) | {"xla": devices == 1}
+    said = finish(start_run(shapes, options | {"epochs": 1, "evaluation": False}, devices=devices))
+    assert said.status == 0, said.err[-2000:]
+    assert math.isfinite(said.json["history"][0]["loss"])
+
+
+@pytest.mark.parametrize(
+    ("cards", "can_use_them", "is_apple", "wanted", "chosen"),
+    [(1, False, False, "all", "cpu"), (2, True, False, "1", "gpu:1"), (0, False, True, "0", "mps")],
+)
+def test_pytorch_gets_a_device_that_it_can_use(cards, can_use_them, is_apple, wanted, chosen, monkeypatch):
+    from detection.backend.portable import strategy
+
+    torch = Mock(**{"cuda.device_count.return_value": cards, "cuda.is_available.return_value": can_use_them})
+    torch.backends.mps.is_available.return_value = is_apple
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(strategy, "keras", Mock(**{"backend.backend.return_value": "torch"}))
+    assert strategy.Strategy(config_of(devices=wanted), Worker()).device == chosen
+
+
+def test_apples_gpu_gets_no_defaults_of_a_cpu(monkeypatch):
+    monkeypatch.setattr(device, "sys", Mock(platform="darwin"))
+    monkeypatch.setattr(device, "backend_name", lambda: "torch")
+    monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
+    assert device.device_defaults(Options(), {}, Worker()) == ({"batch_size": 8}, False)
 
 
 @pytest.mark.tensorflow

@@ -1,5 +1,6 @@
 """One device, behind the interface of TensorFlow's strategies."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -21,8 +22,8 @@ class Strategy:
         self.xla = backend == "jax" if config.xla is None else config.xla
         if config.xla and backend == "torch":
             raise InputError("--xla is for TensorFlow and JAX. Drop it, or change KERAS_BACKEND.")
-        # Keras' own choice is the first GPU, which may be Apple's.
-        self.device = None if config.devices == "all" else f"gpu:{numbers[0]}" if numbers else "cpu:0"
+        # Not "cpu:0", to which PyTorch would copy each weight, away from its gradient.
+        self.device = "cpu" if not numbers else "mps" if _has_apple_gpu() else f"gpu:{numbers[0]}"
 
     def __str__(self) -> str:
         return "1 GPU" if self.on_gpu else "the CPU"
@@ -34,6 +35,10 @@ class Strategy:
         return rows
 
 
+def _has_apple_gpu() -> bool:
+    return keras.backend.backend() == "torch" and sys.modules["torch"].backends.mps.is_available()
+
+
 def use_gpus(wanted: str) -> list[int]:
     """Return the number of the GPU that --devices means, if any."""
     if keras.backend.backend() == "jax":
@@ -43,7 +48,8 @@ def use_gpus(wanted: str) -> list[int]:
     else:
         import torch
 
-        count = torch.cuda.device_count() or int(torch.backends.mps.is_available())
+        # It also counts the cards that it cannot use, such as those whose driver is too old.
+        count = torch.cuda.device_count() if torch.cuda.is_available() else int(_has_apple_gpu())
     numbers = gpu_numbers(wanted, count, keras.backend.backend())
     if len(numbers) > 1 and wanted != "all":
         raise InputError(f"--devices {wanted}: several devices need TensorFlow. Name one, or unset KERAS_BACKEND.")
@@ -55,7 +61,7 @@ def running(config: Config, worker: Worker) -> Iterator[Strategy]:
     """Yield the run's strategy, and turn a lack of memory into a message with a remedy."""
     strategy = Strategy(config, worker)
     try:
-        with keras.device(strategy.device) if strategy.device else nullcontext():
+        with keras.device(strategy.device):
             yield strategy
     except (MemoryError, RuntimeError) as error:
         signs = ("out of memory", "resource_exhausted", "can't allocate memory")

@@ -70,7 +70,8 @@ def suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[st
     low, high = boxes[..., :2], boxes[..., 2:]
     # Runtimes also differ on empty boxes.
     apart = tf.concat([low, tf.maximum(high, low + 0.25)], axis=2) + tf.gather(shifts, labels)
-    kept = _survivors(apart, ranks, card.max_detections, facts.nms_threshold)
+    is_batched = facts.format == "onnx" and boxes.shape[0] != 1
+    kept = (_batched_survivors if is_batched else _survivors)(apart, ranks, card.max_detections, facts.nms_threshold)
 
     real = tf.cast(kept >= 0, tf.int32)
     kept, shown = kept * real, tf.cast(real, tf.float32)
@@ -86,6 +87,15 @@ def _take(values: Any, indices: Any) -> Any:
     """Each image's own rows: values [batch, N, ...] and indices [batch, K] give [batch, K, ...]."""
     starts = tf.range(indices.shape[0] or tf.shape(indices)[0])[:, None] * values.shape[1]
     return tf.gather(tf.reshape(values, (-1, *values.shape[2:])), indices + starts)
+
+
+def _batched_survivors(boxes: Any, ranks: Any, limit: int, iou_threshold: float) -> Any:
+    """As `_survivors`, without the loop that OpenVINO refuses. LiteRT lacks this op, and TensorFlow's is slow."""
+    kept_ranks = tf.image.combined_non_max_suppression(
+        boxes[:, :, None], ranks[..., None], limit, limit, iou_threshold, score_threshold=0.5, clip_boxes=False
+    ).nmsed_scores
+    kept_ranks = tf.reshape(tf.cast(kept_ranks, tf.int32), (-1, limit))
+    return (ranks.shape[1] + 1 - kept_ranks) * tf.minimum(kept_ranks, 1) - 1
 
 
 def _survivors(boxes: Any, ranks: Any, limit: int, iou_threshold: float) -> Any:

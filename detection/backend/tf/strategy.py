@@ -45,6 +45,8 @@ class Strategy:
         self._gather = tf.function(self._gather_rows, reduce_retracing=True, autograph=False)
         if config.batch_size % self.replicas:
             raise InputError(f"--batch-size {config.batch_size} must be a multiple of the {self.replicas} devices.")
+        if len(devices) > 1 and config.steps_per_execution > 1:
+            raise InputError(f"Keras takes one step at a time on {len(devices)} devices. Add --steps-per-execution 1.")
         if self.replicas > 1 and (config.accumulate > 1 or config.xla):
             option = "--accumulate" if config.accumulate > 1 else "--xla"
             raise InputError(f"{option} works on one device only, not {self.replicas}. Drop it, or narrow --devices.")

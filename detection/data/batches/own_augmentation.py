@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.boxes import labelled_boxes, size_of
+from detection.boxes import labelled_boxes, refuse_fractions, size_of
 from detection.data.batches.augment import Sample
 from detection.errors import InputError
 from eval.geometry import area
@@ -41,6 +41,7 @@ class OwnAugmentation:
             raise InputError(f"`image` must be uint8 [height, width, 3], not {image.dtype} {list(image.shape)}.")
         if (boxes[:, 2:] < boxes[:, :2]).any():
             raise InputError("`boxes` must be x1, y1, x2, y2, but one ends before it starts. Swap the sides in a flip.")
+        refuse_fractions(boxes)
         if len(boxes) > self.max_boxes:
             raise InputError(f"`boxes` has {len(boxes)} rows, and there is room for {self.max_boxes}. Add fewer.")
         if wrong := [label for label in labels if label not in range(_IGNORED, self.class_count)]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from detection.boxes import Size
-from detection.config.options import DEFAULT_MAX_DETECTIONS
+from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS
 from detection.config.parsing import exact_size, parse_size
 from detection.config.presets import DEFAULT_LONG_SIDE
 from detection.data.dataset import Record
@@ -50,4 +50,4 @@ def choose_max_detections(records: Sequence[Record]) -> int:
     fullest = max(np.count_nonzero(~record.truth.ignored) for record in records)
     if fullest <= DEFAULT_MAX_DETECTIONS:
         return DEFAULT_MAX_DETECTIONS
-    return math.ceil(1.5 * fullest / 100) * 100
+    return min(math.ceil(1.5 * fullest / 100) * 100, MOST_DETECTIONS)

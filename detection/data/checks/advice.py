@@ -13,17 +13,42 @@ from detection.boxes import Size
 from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.problems import Problem
 
+_OPPOSITES = (
+    ("h", "left", "right"),
+    ("h", r"(?<= )l$|^l(?= )", "r"),  # not alone, where they are letters of an alphabet
+    ("h", "(counter|anti) ?clockwise", "clockwise"),
+    ("v", "up", "down"),
+)
 _FEW_BOXES = 10
 _SMALL_SIDE = 8  # pixels at the input: the finest level's usual stride
 _SMALL_SHARE = 0.1
 _LARGEST_USEFUL_INPUT = 1280
 
 
-def advise(dataset: Dataset, image_size: Size, *, tiled: bool = False) -> list[Problem]:
+def advise(
+    dataset: Dataset, image_size: Size, *, tiled: bool = False, flip: str = "none", rot90: bool = False
+) -> list[Problem]:
     findings = [*_twin_classes(dataset), *_rare_classes(dataset), *_classes_without_targets(dataset)]
+    for axis, twins in mirrored_classes(dataset.class_names).items():
+        if axis in flip or rot90:
+            advice = f"mirroring or turning an image makes {twins[0]!r} look like {twins[1]!r}. Train with --flip none."
+            findings.append(("classes that mirroring swaps", advice + " Drop --rot90." * rot90))
     if not tiled and (message := small_objects(dataset.splits.get("train", dataset.records), image_size)):
         findings.append(("objects too small", message))
     return [Problem("warning", kind, str(dataset), message) for kind, message in findings]
+
+
+def mirrored_classes(class_names: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Return by the axis of --flip two classes whose names differ only in a direction, as turn_left and turn_right."""
+    by_words = {
+        " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]+", name)).casefold(): name for name in class_names
+    }
+    return {
+        axis: (name, by_words[twin])
+        for axis, one, other in _OPPOSITES
+        for words, name in by_words.items()
+        if (twin := re.sub(one, other, words)) != words and twin in by_words
+    }
 
 
 def box_sides(records: Sequence[Record], image_size: Size | None = None) -> np.ndarray:

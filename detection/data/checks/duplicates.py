@@ -10,6 +10,7 @@ _HASH_SIDE = 8
 _MAX_HASH_DISTANCE = 12
 MIN_CORRELATION = 0.97
 COPY_CORRELATION = 0.998  # of one picture that was resized or saved again
+_PANNED_CORRELATION, _MOST_SHIFT = 0.92, 2  # lower, since a shift is by whole pixels of the thumbnail
 _ORDERINGS = 24
 _NEIGHBOURS = 4
 _CHUNK, _BLOCK = 8192, 2048
@@ -30,6 +31,21 @@ def similar_pairs(images: Sequence[ImageFacts]) -> Iterator[tuple[int, int]]:
         pairs = candidates[start : start + _CHUNK]
         correlation = (_standardized(thumbnails[pairs[:, 0]]) * _standardized(thumbnails[pairs[:, 1]])).sum(axis=1)
         yield from map(tuple, pairs[correlation >= MIN_CORRELATION].tolist())
+
+
+def continuing_pairs(images: Sequence[ImageFacts], pairs: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Yield those pairs whose second image is nearly the first after a small shift, as when a camera pans."""
+    side, shifts = THUMBNAIL_SIDE, range(-_MOST_SHIFT, _MOST_SHIFT + 1)
+
+    def window(thumbnails: np.ndarray, x: int, y: int) -> np.ndarray:
+        part = thumbnails.reshape(-1, side, side)[:, max(0, y) : side + min(0, y), max(0, x) : side + min(0, x)]
+        return _standardized(part.reshape(len(part), part.shape[1] * part.shape[2]))
+
+    for start in range(0, len(pairs), _CHUNK):
+        chunk = np.array(pairs[start : start + _CHUNK])
+        first, second = (_thumbnails([images[index] for index in column]) for column in chunk.T)
+        best = np.max([(window(first, x, y) * window(second, -x, -y)).sum(axis=1) for x in shifts for y in shifts], 0)
+        yield from map(tuple, chunk[best >= _PANNED_CORRELATION].tolist())
 
 
 def _hash_bits(thumbnails: np.ndarray) -> np.ndarray:

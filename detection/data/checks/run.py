@@ -4,12 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from detection.boxes import Size
 from detection.data.checks.boxes import check_boxes
-from detection.data.checks.duplicates import connected_groups, similar_pairs
+from detection.data.checks.duplicates import connected_groups, continuing_pairs, similar_pairs
 from detection.data.checks.inspection import inspect_images
 from detection.data.dataset import Dataset, Record
+from detection.data.formats.files import natural_order
 from detection.data.images import ImageFacts, upright_boxes
 from detection.data.problems import BadFileError, Problem
 from detection.data.splits.names import usual_split_name
@@ -100,16 +102,23 @@ def _turn_upright(record: Record, found: ImageFacts) -> None:
 
 def group_near_duplicates(facts: Mapping[Record, ImageFacts], group_by: str | None) -> None:
     """A group is named after its first member, in an order that puts frame_9 before frame_10."""
-    records = sorted(facts, key=lambda record: re.sub(r"\d+", lambda digits: digits[0].zfill(20), record.name))
+    records = sorted(facts, key=lambda record: natural_order(record.name))
     if group_by is not None:
         _group_by_pattern(records, group_by)
         return
-    leaders = connected_groups(len(records), similar_pairs([facts[record] for record in records]))
+    images, series = [facts[record] for record in records], [_series_of(record) for record in records]
+    numbered = [(index - 1, index) for index in range(1, len(records)) if series[index - 1] == series[index]]
+    leaders = connected_groups(len(records), chain(similar_pairs(images), continuing_pairs(images, numbered)))
     stems: dict[str, int] = {}
     for record, leader in zip(records, leaders, strict=True):
         first = records[leader]
         # The bare stem is the same in every format and folder layout, so they all hold out the same images.
         record.group = first.stem if stems.setdefault(first.stem, leader) == leader else first.name
+
+
+def _series_of(record: Record) -> str:
+    """Return what the names of one video's frames share: all but their numbers, and the hash that Roboflow adds."""
+    return re.sub(r"\.rf\.\w+|\d+", "", record.name)
 
 
 def _group_by_pattern(records: Sequence[Record], group_by: str) -> None:

@@ -10,12 +10,38 @@ from detection import console
 from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.files import Files
 from detection.data.formats.reading import Format, Reading
-from detection.data.formats.table import FORMATS, format_named
+from detection.data.formats.table import FORMATS, PYTHON_ROWS, format_named
 from detection.data.formats.text import guessed_encodings
 from detection.data.problems import summarize
-from detection.errors import InputError
+from detection.errors import InputError, suggest
 
 _LABEL_FOLDERS = ("annotation", "annotations", "label", "labels", "data", "xml", "xmls", "json", "csv")
+
+
+def format_and_data(format: str | Path | None, data: str | Path | None) -> tuple[str, str | Path | None]:
+    """Return FORMAT and DATA, where the first may have been left out: DATA is then in its place, or alone."""
+    if data is None and isinstance(format, str | os.PathLike) and format not in (*FORMATS, PYTHON_ROWS.name, ""):
+        if not os.path.exists(Path(format).expanduser()):  # noqa: PTH110
+            hint = suggest(str(format), FORMATS) or " Check the path."
+            raise InputError(
+                f"{str(format)!r} is no DATA that exists, and FORMAT is one of {', '.join(FORMATS)}.{hint}"
+            )
+        format, data = None, format
+    return (_recognize(_existing(data, "DATA")) if data and not format else format or ""), data  # type: ignore[return-value]
+
+
+def _recognize(path: Path) -> str:
+    if path.is_dir():
+        files = Files(path)
+        found = [each.name for each in FORMATS.values() if each.recognizes(files)]
+    else:
+        found = [each.name for each in FORMATS.values() if path.suffix.lower() in each.suffixes]
+        (files := Files(path.parent)).all = [path.as_posix()]
+        found = [name for name in found if len(found) == 1 or FORMATS[name].recognizes(files)]
+    if len(found) != 1:
+        fault = f"holds labels as {' and as '.join(found)}" if found else "shows no labels of a known format"
+        raise InputError(f"{path} {fault}. Give FORMAT before it: one of {', '.join(found or FORMATS)}.")
+    return found[0]
 
 
 def read_dataset(

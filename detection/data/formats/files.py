@@ -3,6 +3,7 @@
 import filecmp
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict, deque
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ from detection.data.splits.names import split_of_path, usual_split_name
 # Of files that differ only in their suffix, one with these is meant.
 _PREFERRED = frozenset([".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif"])
 IMAGE_SUFFIXES = _PREFERRED | {".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".mpo", ".dib"}
-_NO_IMAGE_SUFFIXES = frozenset([".txt", ".xml", ".json", ".csv", ".tsv", ".yaml", ".yml", ".md", ".html", ".py"])
+NO_IMAGE_SUFFIXES = frozenset([".txt", ".xml", ".json", ".csv", ".tsv", ".yaml", ".yml", ".md", ".html", ".py"])
 _MOST_VISITS = 16  # of one folder, through links
 _FEW_NAMESAKES = 16
 _JUNK = frozenset(["__macosx", "@eadir", "$recycle.bin", "system volume information", "__pycache__"])
@@ -31,10 +32,15 @@ def stem_of(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
+def natural_order(name: str) -> str:
+    """A key that sorts frame_9 before frame_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
 def is_image(path: str) -> bool:
     """Tell by the suffix, or else by the first bytes."""
     suffix = suffix_of(path)
-    return suffix in IMAGE_SUFFIXES or (suffix not in _NO_IMAGE_SUFFIXES and has_image_header(path))
+    return suffix in IMAGE_SUFFIXES or (suffix not in NO_IMAGE_SUFFIXES and has_image_header(path))
 
 
 def list_files(folder: Path) -> list[str]:
@@ -94,7 +100,7 @@ class Files:
 
     @cached_property
     def _other_files(self) -> dict[str, str]:
-        others = (path for path in self._beside_images if suffix_of(path) not in _NO_IMAGE_SUFFIXES | IMAGE_SUFFIXES)
+        others = (path for path in self._beside_images if suffix_of(path) not in NO_IMAGE_SUFFIXES | IMAGE_SUFFIXES)
         return {clean(stem_of(path)).lower(): path for path in others}
 
     def unreadable_namesake(self, written: str) -> str | None:

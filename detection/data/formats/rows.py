@@ -2,6 +2,7 @@
 
 import os
 import threading
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from detection import console
-from detection.boxes import labelled_boxes, size_of
+from detection.boxes import labelled_boxes, refuse_fractions, size_of
 from detection.data.bands import PIXEL_RULE
 from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.discovery import name_by_stem
@@ -25,6 +26,9 @@ from detection.errors import InputError, suggest
 from eval.types import Truth
 
 _BOX_FORMS: dict[str, Any] = {"xyxy": "xyxy", "xywh": "xywh", "yolo": "fractions"}
+_FLAGS = dict.fromkeys(["1", "1.0", "true", "yes"], True) | dict.fromkeys(
+    ["0", "0.0", "false", "no", "", "none", "nan", "<na>"], False
+)
 _ARGUMENTS = {"train": "train_rows", "val": "val_rows", "test": "test"}
 
 
@@ -75,9 +79,9 @@ class _RowReader:
                 if path := _path_of(image):
                     record.path, record.name = path, source if path in records else path
                 else:
-                    pixels, record.loader = _pixels(image), partial(_load, rows, index, source)
-                    content = str(pixels.shape).encode() + pixels.tobytes()
+                    content = str((pixels := _pixels(image)).shape).encode() + pixels.tobytes()
                     record.facts = ImageFacts.of(Decoded(pixels, size_of(pixels), 1), content)
+                    record.loader = partial(_load, rows, index, source, _fingerprint(pixels))
             records[record.name] = record
         return list(records.values())
 
@@ -90,12 +94,16 @@ class _RowReader:
         boxes, labels = labelled_boxes(_field(objects, keys[0]), _field(objects, keys[1]), keys)
         if self._box_format == "yolo" and np.abs(boxes).max(initial=0) > MAX_FRACTION:
             raise InputError(f"`{keys[0]}` must be fractions of the image for box_format='yolo', not {boxes.max():g}.")
+        if self._box_format != "yolo":
+            refuse_fractions(boxes, keys[0])
         if self._box_format != "xyxy":
             corner = boxes[:, :2] - (self._box_format == "yolo") * boxes[:, 2:] / 2
             boxes = np.hstack([corner, corner + boxes[:, 2:]])
-        flags = {key: objects[key] for key in ("difficult", "iscrowd") if key in objects}
-        for key, values in flags.items():
-            labelled_boxes(boxes, values, (keys[0], key))
+        flags = {
+            key: [_flag(value, key) for value in labelled_boxes(boxes, objects[key], (keys[0], key))[1]]
+            for key in ("difficult", "iscrowd")
+            if key in objects
+        }
         return Truth.of(boxes, [self._label(label, keys[1]) for label in labels.tolist()], **flags)
 
     def _label(self, label: Any, key: str) -> int:
@@ -109,6 +117,13 @@ class _RowReader:
                 f"{len(self.names) - 1}.{suggest(str(label), self.names)}"
             )
         return int(label)
+
+
+def _flag(value: Any, key: str) -> bool:
+    """Read a flag as XML and CSV readers give it too. An empty cell, which pandas gives as NaN, means no."""
+    if (text := str(value.item() if hasattr(value, "item") else value).strip().lower()) not in _FLAGS:
+        raise InputError(f"`{key}` holds {value!r}. Give true or false, or 1 or 0, for each box.")
+    return _FLAGS[text]
 
 
 def _field(row: Any, key: str) -> Any:
@@ -139,9 +154,19 @@ def _pixels(image: Any, rule: int = PIXEL_RULE) -> np.ndarray:
 _row_lock = threading.Lock()
 
 
-def _load(rows: Any, index: int, source: str, rule: int) -> np.ndarray:
+def _load(rows: Any, index: int, source: str, fingerprint: tuple, rule: int) -> np.ndarray:
     with _row_lock, _naming(source):
-        return _pixels(_field(rows[index], "image"), rule)
+        pixels = _pixels(image := _field(rows[index], "image"))
+        if _fingerprint(pixels) != fingerprint:
+            raise InputError(
+                "its image is no longer the one that its boxes were read with. Rows must stay as they are: shuffle "
+                "before `make_dataset`, and give random changes to `train` as `augment`."
+            )
+        return pixels if rule == PIXEL_RULE else _pixels(image, rule)
+
+
+def _fingerprint(pixels: np.ndarray) -> tuple:
+    return pixels.shape, zlib.crc32(np.ascontiguousarray(pixels).data)
 
 
 @contextmanager

@@ -222,7 +222,7 @@ def _xml(image: Labelled, class_names: Sequence[str]) -> str:
             SubElement(parent, tag).text = str(text)
 
     root = Element("annotation")
-    add(root, filename=image.file_name)
+    add(root, filename=image.file_name.rpartition("/")[2])
     if image.model:
         add(SubElement(root, "source"), annotation=image.origin)
     add(SubElement(root, "size"), width=image.size.width, height=image.size.height, depth=3)
@@ -240,7 +240,7 @@ def _xml(image: Labelled, class_names: Sequence[str]) -> str:
 def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
     refuse_unwritable(class_names, "VOC")
     for image in images:
-        write_file(folder / f"{stem_of(image.file_name)}.xml", _xml(image, class_names))
+        write_file(folder / f"{image.stem}.xml", _xml(image, class_names))
 
 
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
@@ -249,7 +249,7 @@ def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> 
     _write_labels(images, class_names, folder / "Annotations")
     # CVAT's importer knows only VOC's own 20 classes without this.
     write_file(folder / "dataset_meta.json", json.dumps({"labels": list(class_names)}))
-    lines = {record: f"{stem_of(image.file_name)}\n" for record, image in zip(records, images, strict=True)}
+    lines = {record: f"{image.stem}\n" for record, image in zip(records, images, strict=True)}
     for split, members in splits.items():
         write_file(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(lines[each] for each in members))
 

@@ -1,5 +1,6 @@
 """What the writers share: images copied under safe names, and what a format's writer declares."""
 
+import posixpath
 import re
 import shutil
 from collections import Counter
@@ -15,6 +16,7 @@ from detection.errors import InputError
 from eval.types import Truth
 
 Splits = Mapping[str, Sequence[Record]]
+YOLO_LISTS = ("classes", "labels", "names")  # the stems of text files that are read as the list of classes
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]|^[.#~\s]|\s$')
 
 
@@ -23,6 +25,11 @@ class Labelled(NamedTuple):
     size: Size
     truth: Truth
     model: str = ""  # the name of the model that gave the boxes, where no person has
+
+    @property
+    def stem(self) -> str:
+        """The file's name without its suffix, with any folders."""
+        return posixpath.splitext(self.file_name)[0]
 
     @property
     def origin(self) -> str:

@@ -17,6 +17,7 @@ from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import MAX_CLASSES, Box, Reading, set_boxes
 from detection.data.formats.text import parse_number, read_lines
 from detection.data.formats.writing import (
+    YOLO_LISTS,
     Labelled,
     Splits,
     UniqueStems,
@@ -237,7 +238,7 @@ def _rows(image: Labelled) -> str:
 
 def _write_rows(images: Sequence[Labelled], folder: Path) -> None:
     for image in images:
-        write_file(folder / f"{stem_of(image.file_name)}.txt", _rows(image))
+        write_file(folder / f"{image.stem}.txt", _rows(image))
 
 
 def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
@@ -250,7 +251,7 @@ def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder
 
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
     for split, records in splits.items():
-        stems = UniqueStems(["classes", "labels", "names"])
+        stems = UniqueStems(YOLO_LISTS)
         _write_rows(copy_images(records, folder / "images" / split, stems), folder / "labels" / split)
     settings: dict[str, object] = {split: f"images/{split}" for split in splits}
     if "val" not in splits and "train" in splits:  # Ultralytics insists on one; this is how its users say "none"

@@ -1,6 +1,5 @@
 """Choosing, ordering and merging classes with --classes, and lining a dataset's classes up with a model's."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from detection import console
 from detection.card import Card
+from detection.coco_classes import plain_name
 from detection.data.dataset import Dataset
 from detection.data.formats.text import clean
 from detection.errors import InputError, suggest
-
-_SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
 class ClassChoice(NamedTuple):
@@ -48,6 +46,15 @@ def parse_classes(
     return ClassChoice(names, labels if must_exist else {name: label for label, name in enumerate(names)} | labels)
 
 
+def prompts_in(choices: Sequence[str]) -> list[str]:
+    """Return what --classes asks a model to look for: its names, or the parts of those that are merged."""
+    return [
+        clean(part)
+        for name, _, merged in (each.partition("=") for each in choices)
+        for part in (merged.split("+") if merged else [name])
+    ]
+
+
 def choose_classes(dataset: Dataset, choices: Sequence[str], *, must_exist: bool = True) -> None:
     """Keep, order and merge a dataset's classes as --classes says."""
     names, labels = choice = parse_classes(choices, dataset.class_names, must_exist=must_exist)
@@ -65,10 +72,5 @@ def spelled_like(card: Card, others: Sequence[str]) -> tuple[str, ...]:
     """Return a model's class names. A ready detector's take the spelling of `others`: Dining_Table, aeroplane."""
     if "ready" not in card.config:
         return card.class_names
-
-    def plain(name: str) -> str:
-        letters = re.sub(r"[\W_]", "", name.casefold())
-        return _SYNONYMS.get(letters, letters)
-
-    spellings = {plain(name): name for name in others}
-    return tuple(name if name in others else spellings.get(plain(name), name) for name in card.class_names)
+    spellings = {plain_name(name): name for name in others}
+    return tuple(name if name in others else spellings.get(plain_name(name), name) for name in card.class_names)

@@ -7,13 +7,15 @@ from typing import Any
 
 from detection.config.parsing import gather, make_options
 from detection.data.dataset import Dataset
+from detection.data.formats.discovery import format_and_data
 from detection.data.formats.rows import read_rows
+from detection.data.formats.table import FORMATS
 from detection.data.splits.loading import load_for_training
 from detection.errors import InputError
 
 
 def load_dataset(
-    format: str | Dataset,
+    format: str | Path | Dataset,
     data: str | Path | None = None,
     *,
     images: str | Path | None = None,
@@ -28,10 +30,11 @@ def load_dataset(
     """Read and check a dataset as `train` does. The result has "train" and "val", held out if need be, and the rest.
 
     Args:
-        format: A format such as "voc", with the folder or file as `data`; or a dataset, to choose from anew.
+        format: A format such as "voc", with the folder or file as `data`; a folder alone; or a dataset, to choose
+            from anew.
         images, classes, train_split, val_split, val_data, val_fraction, group_by, skip_bad_files: As the flags.
     """
-    if data is None and not isinstance(format, Dataset):
+    if data is None and format in tuple(FORMATS):
         raise InputError("DATA is missing. Give the dataset's folder.")
     options: dict[str, Any] = {"images": images, "classes": classes, "train_split": train_split, "val_split": val_split}
     options |= {"val_data": val_data, "group_by": group_by}
@@ -65,11 +68,12 @@ def make_dataset(
 
 
 def data_options(
-    format: str | Dataset | None, data: Any, options: Mapping[str, Any]
+    format: str | Path | Dataset | None, data: Any, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Dataset | None]:
     """Return the checked `options` with those that name the data, and the rows where the data is no file."""
     if not isinstance(format, Dataset):
-        return gather({"format": format, "data": data, **options}), None
+        format, data = format_and_data(format, data)
+        return gather({"format": format or None, "data": data, **options}), None
     if data is not None:
         raise InputError("A dataset stands for both `format` and `data`. Give the other options by keyword.")
     return format.options | gather(options), format.rows
