@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from detection.api.detector import Detector, load
     from detection.data.batches.generator import Generator
     from detection.data.splits.public import load_dataset, make_dataset
-    from detection.errors import InputError
     from detection.inference.prediction import Prediction
     from detection.training.models import build_models
     from detection.training.run import train
+    from detection.utils.errors import InputError
 
 __all__ = [
     "Detector",

@@ -53,8 +53,8 @@ def measure_steps(preset: str, precision: str, folder: Path) -> None:
     figures, close = {}, CloseEpoch.on_epoch_end
 
     def note(callback: CloseEpoch, epoch: int, logs: dict) -> None:
-        tally = callback.position.tally
-        figures.update(batch=callback.config.batch_size, waiting=tally.wait_seconds / tally.step_seconds)
+        stats = callback.state.epoch_stats
+        figures.update(batch=callback.config.batch_size, waiting=stats.wait_seconds / stats.step_seconds)
         figures.update(host=resident_megabytes() if sys.platform == "linux" else None)
         close(callback, epoch, logs)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from common import command
 
-from detection.storage import read_tree
+from detection.utils.storage import read_tree
 
 KILLS = 20
 OPTIONS = "voc --backbone compact --fpn fpn --width 16 --image-size 64 --epochs 40 --steps-per-epoch 12 --seed 1"

@@ -11,9 +11,9 @@ from common import DATA, boxwright, row
 from peers import SCRIPTS, peers_python
 
 from boxwright import load_dataset
-from detection.boxes import Size
 from detection.data.batches import training
 from detection.data.batches.augment import Augmentation
+from detection.utils.boxes import Size
 
 STEPS, BATCH = 200, 8
 

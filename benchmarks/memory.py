@@ -12,10 +12,10 @@ from common import resident_megabytes
 from PIL import Image
 
 from boxwright import load, make_dataset, train
-from detection.boxes import Size
 from detection.data.formats.sample import draw_scene
 from detection.data.formats.table import WRITERS
 from detection.data.formats.writing import Labelled
+from detection.utils.boxes import Size
 from eval.types import Truth
 
 

@@ -9,13 +9,13 @@ from common import read_history, row
 
 from boxwright import load_dataset
 from detection.backend.startup import start_backend
-from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
-from detection.card import ExportFacts
+from detection.config.card import ExportFacts
 from detection.data.batches.evaluation import EvaluationBatches
-from detection.snapshot import find_snapshot, load_network
+from detection.snapshots.files import find_snapshot, load_network
 from detection.training.defaults import default_patience
+from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from eval.runner import collect
-from eval.scoring import Rules, score
+from eval.scoring import EvalConfig, score
 
 _IMAGES, _REPEATS = 40, 3
 
@@ -52,7 +52,7 @@ def evaluation_costs(run: Path) -> list[float]:
 
     def scoring() -> None:
         answers = iter(found)
-        score(collect(lambda images: next(answers), batches), card.class_names, Rules(protocol=card.protocol))
+        score(collect(lambda images: next(answers), batches), card.class_names, EvalConfig(protocol=card.protocol))
 
     parts = (
         lambda: [forward(each) for each in pixels],

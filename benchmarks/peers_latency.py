@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from peers import PEER, RESULT_FILE, SCRIPTS, ap_on_test, peers_python
 
 from boxwright import load
-from detection.boxes import letterbox
 from detection.data.images import read_image
-from detection.parallel import core_count
+from detection.utils.boxes import letterbox
+from detection.utils.parallel import core_count
 
 _COLOURS = {PEER: "#d55e00", "fast": "#0072b2", "balanced": "#009e73"}
 _ROUNDS = 3

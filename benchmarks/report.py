@@ -15,19 +15,19 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detection.boxes import Size
 from detection.data.formats.sample import draw_scene
 from detection.data.formats.table import WRITERS
 from detection.data.formats.writing import Labelled
 from detection.data.splits.selection import select
 from detection.inference.evaluation import run_model
 from detection.inference.runtimes import open_runtime
+from detection.utils.boxes import Size
 from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
 from eval.analysis.comparison import compare
 from eval.analysis.figures import analyze
 from eval.analysis.matching import match
 from eval.geometry import iou
-from eval.scoring import Rules, score
+from eval.scoring import EvalConfig, score
 from eval.types import Detections, ImageResult, Truth
 
 
@@ -80,13 +80,15 @@ def cost(folder: Path) -> None:
 def coverage(classes: int, trials: int = 400, images: int = 80) -> None:
     random = np.random.default_rng(0)
     population = [simulated_image(random, classes, 15) for _ in range(trials * images)]
-    for rules in (Rules(protocol="voc"), Rules(protocol="coco")):
-        true_value, covered = score(dict(enumerate(population)), list(map(str, range(classes))), rules).mean_ap, 0
+    for eval_config in (EvalConfig(protocol="voc"), EvalConfig(protocol="coco")):
+        true_value, covered = score(dict(enumerate(population)), list(map(str, range(classes))), eval_config).mean_ap, 0
         for start in range(0, len(population), images):
-            aps = resampled_aps(match(population[start : start + images], classes, rules), draw_weights(range(images)))
+            aps = resampled_aps(
+                match(population[start : start + images], classes, eval_config), draw_weights(range(images))
+            )
             low, high = interval(mean_over_classes(aps))
             covered += low <= true_value <= high
-        print(f"{rules.protocol}, {classes} classes: the true mAP is covered in {covered / trials:.1%} of trials")
+        print(f"{eval_config.protocol}, {classes} classes: the true mAP is covered in {covered / trials:.1%} of trials")
 
 
 def false_verdicts(images: int, trials: int = 300) -> None:
@@ -95,7 +97,7 @@ def false_verdicts(images: int, trials: int = 300) -> None:
     for _ in range(trials):
         first = {key: simulated_image(random, 3, 15) for key in groups}
         second = {key: simulated_image(random, 3, 15, result.truth) for key, result in first.items()}
-        low, high = compare(first, second, "abc", Rules(protocol="voc"), groups)["interval"]
+        low, high = compare(first, second, "abc", EvalConfig(protocol="voc"), groups)["interval"]
         wrong += not low <= 0 <= high
     print(f"{images} images: a false verdict in {wrong / trials:.0%} of trials")
 
@@ -116,7 +118,7 @@ def label_mistakes(run: str, trials: int = 10) -> None:
         changed = {
             key: ImageResult(replace(t, labels=labels[key])[labels[key] >= 0], d) for key, (t, d) in results.items()
         }
-        listed = analyze(changed, names, Rules(protocol="voc")).figures["label_mistakes"]
+        listed = analyze(changed, names, EvalConfig(protocol="voc")).figures["label_mistakes"]
         for key, index in spoilt:
             box = results[key].truth.boxes[[index]]
             hits = (

@@ -10,9 +10,9 @@ import numpy as np
 from common import DATA, row
 
 from boxwright import load
-from detection.boxes import size_of
 from detection.data.batches.tiling import tile_windows
 from detection.data.images import read_image
+from detection.utils.boxes import size_of
 
 if __name__ == "__main__":
     detector, picture = load(sys.argv[1]), read_image(min((DATA / "bccd/JPEGImages").iterdir()))[::2, ::2]

@@ -12,7 +12,7 @@ from eval.analysis.threshold import suggested_threshold
 from eval.errors import InputError
 from eval.retinanet import as_evaluation_generator
 from eval.runner import collect
-from eval.scoring import Rules, Scores, in_id_order, score
+from eval.scoring import EvalConfig, Scores, in_id_order, score
 from eval.types import Results
 
 Gather = Callable[[Results], Results]
@@ -31,7 +31,7 @@ class EvaluationCallback(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, generator: Any, model: Any, rules: Rules, *, every: int, verbose: int, gather: Gather | None
+        self, generator: Any, model: Any, eval_config: EvalConfig, *, every: int, verbose: int, gather: Gather | None
     ) -> None:
         super().__init__()
         if every < 1:
@@ -40,7 +40,9 @@ class EvaluationCallback(keras.callbacks.Callback):
             model.jit_compile = False  # XLA, which Keras would choose on a GPU, cannot compile most forms of NMS
         self.generator = generator
         self.prediction_model = model
-        self.rules = replace(rules, max_detections=rules.max_detections or getattr(model, "max_detections", None))
+        self.eval_config = replace(
+            eval_config, max_detections=eval_config.max_detections or getattr(model, "max_detections", None)
+        )
         self.every = every
         self.verbose = verbose
         self.results: Results = {}
@@ -54,11 +56,11 @@ class EvaluationCallback(keras.callbacks.Callback):
         # Not `predict`, which leaks memory, and hangs if only one worker calls it.
         results = collect(getattr(model, "predict_on_batch", model), generator.evaluation_batches())
         self.results = self._gather(results) if self._gather else results
-        self.scores = score(self.results, generator.class_names, self.rules)
+        self.scores = score(self.results, generator.class_names, self.eval_config)
         if self.verbose:
             print(f"{self.scores.table()}\n{self.scores.headline()}", file=sys.stderr)
         if logs is not None:
             figures = {"mAP": self.scores.mean_ap, "AP50": self.scores.ap50}
-            figures["threshold"] = suggested_threshold(in_id_order(self.results), self.rules.hit_iou)
+            figures["threshold"] = suggested_threshold(in_id_order(self.results), self.eval_config.hit_iou)
             figures |= {f"AP/{name}": scored.ap for name, scored in self.scores.per_class.items() if scored.boxes}
             logs.update({key: math.nan if value is None else value for key, value in figures.items()})

@@ -3,7 +3,7 @@
 from typing import Any
 
 from eval.callback import EvaluationCallback, Gather
-from eval.scoring import Rules
+from eval.scoring import EvalConfig
 
 __all__ = ["CocoEval"]
 
@@ -22,5 +22,5 @@ class CocoEval(EvaluationCallback):
         verbose: int = 1,
         gather: Gather | None = None,
     ) -> None:
-        rules = Rules(protocol="coco", engine=engine, max_detections=max_detections)
-        super().__init__(generator, model, rules, every=every, verbose=verbose, gather=gather)
+        eval_config = EvalConfig(protocol="coco", engine=engine, max_detections=max_detections)
+        super().__init__(generator, model, eval_config, every=every, verbose=verbose, gather=gather)

@@ -4,7 +4,7 @@ from typing import Any
 
 from eval.callback import EvaluationCallback, Gather
 from eval.errors import InputError
-from eval.scoring import Rules
+from eval.scoring import EvalConfig
 
 __all__ = ["Evaluate"]
 
@@ -26,5 +26,5 @@ class Evaluate(EvaluationCallback):
     ) -> None:
         if protocol not in ("voc", "voc07"):
             raise InputError(f"Evaluate's protocol is 'voc' or 'voc07', not {protocol!r}. For COCO, use CocoEval.")
-        rules = Rules(protocol=protocol, iou_threshold=iou_threshold, max_detections=max_detections)
-        super().__init__(generator, model, rules, every=every, verbose=verbose, gather=gather)
+        eval_config = EvalConfig(protocol=protocol, iou_threshold=iou_threshold, max_detections=max_detections)
+        super().__init__(generator, model, eval_config, every=every, verbose=verbose, gather=gather)

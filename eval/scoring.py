@@ -9,14 +9,14 @@ import numpy as np
 
 from eval.errors import InputError
 from eval.metrics.coco import ENGINES, OFFICIAL_CAP, STAT_NAMES, coco_figures
-from eval.metrics.voc import class_precisions, truth_counts
+from eval.metrics.voc import per_class_ap, truth_counts
 from eval.types import ImageId, ImageResult, Results
 
 PROTOCOLS = ("voc", "voc07", "coco")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class EvalConfig:
     """What mAP means."""
 
     protocol: str
@@ -57,7 +57,7 @@ class ClassScore(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    rules: Rules
+    eval_config: EvalConfig
     images: int
     per_class: dict[str, ClassScore]
     stats: list[float] | None
@@ -72,7 +72,7 @@ class Scores:
 
     def to_dict(self) -> dict[str, Any]:
         per_class = {name: {"AP": s.ap, "AP50": s.ap50, "boxes": s.boxes} for name, s in self.per_class.items()}
-        figures = {"protocol": self.rules.protocol, "mAP": self.mean_ap, "AP50": self.ap50, "images": self.images}
+        figures = {"protocol": self.eval_config.protocol, "mAP": self.mean_ap, "AP50": self.ap50, "images": self.images}
         return figures | {"per_class": per_class} | ({} if self.stats is None else {"stats": self.stats})
 
     def table(self) -> str:
@@ -90,7 +90,7 @@ class Scores:
 
     def headline(self) -> str:
         figure = "undefined, for want of labelled boxes" if self.mean_ap is None else f"{self.mean_ap:.4f}"
-        return f"mAP {figure} ({self.rules}) on {self.images:,} images"
+        return f"mAP {figure} ({self.eval_config}) on {self.images:,} images"
 
 
 def id_order(results: Results) -> list[ImageId]:
@@ -102,29 +102,31 @@ def in_id_order(results: Results) -> list[ImageResult]:
     return [results[key] for key in id_order(results)]
 
 
-def score(results: Results, class_names: Sequence[str], rules: Rules) -> Scores:
+def score(results: Results, class_names: Sequence[str], eval_config: EvalConfig) -> Scores:
     ordered, class_count = in_id_order(results), len(class_names)
     if not ordered:
         raise InputError("There are no images to score.")
-    _warn_of_crowded_images(ordered, rules)
+    _warn_of_crowded_images(ordered, eval_config)
     stats = None
-    if rules.protocol == "coco":
-        stats, ap, ap50 = coco_figures(ordered, class_count, engine=rules.engine, cap=rules.coco_cap)
+    if eval_config.protocol == "coco":
+        stats, ap, ap50 = coco_figures(ordered, class_count, engine=eval_config.engine, cap=eval_config.coco_cap)
     else:
-        eleven_points = rules.protocol == "voc07"
-        ap = ap50 = class_precisions(ordered, class_count, eleven_points=eleven_points)
-        if rules.iou_threshold != 0.5:
-            ap = class_precisions(ordered, class_count, iou_threshold=rules.iou_threshold, eleven_points=eleven_points)
+        eleven_points = eval_config.protocol == "voc07"
+        ap = ap50 = per_class_ap(ordered, class_count, eleven_points=eleven_points)
+        if eval_config.iou_threshold != 0.5:
+            ap = per_class_ap(
+                ordered, class_count, iou_threshold=eval_config.iou_threshold, eleven_points=eleven_points
+            )
     counts = truth_counts(ordered, class_count)
     per_class = {
         name: ClassScore(_defined(ap[label]), _defined(ap50[label]), int(counts[label]))
         for label, name in enumerate(class_names)
     }
-    return Scores(rules=rules, images=len(ordered), per_class=per_class, stats=stats)
+    return Scores(eval_config=eval_config, images=len(ordered), per_class=per_class, stats=stats)
 
 
-def _warn_of_crowded_images(results: Sequence[ImageResult], rules: Rules) -> None:
-    limit = rules.max_detections or (OFFICIAL_CAP if rules.protocol == "coco" else None)
+def _warn_of_crowded_images(results: Sequence[ImageResult], eval_config: EvalConfig) -> None:
+    limit = eval_config.max_detections or (OFFICIAL_CAP if eval_config.protocol == "coco" else None)
     most = max(np.count_nonzero(~truth.ignored) for truth, _ in results)
     if limit is not None and most > limit:
         message = f"An image holds {most} boxes, but only {limit} detections count. Raise --max-detections to {most}."

@@ -93,7 +93,7 @@ class View:
 
 
 class Batch(NamedTuple):
-    images: np.ndarray  # [batch, height, width, 3], as the model takes them
+    images: Any  # [batch, height, width, 3], as the model takes them
     views: Sequence[View]
 
 

@@ -11,9 +11,9 @@ import detection  # noqa: F401  (it quiets TensorFlow, also for the processes th
 from backbones import compact
 from boxwright import train
 from detection.backend.startup import backend_name
-from detection.boxes import Size
 from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.formats.sample import write_sample
+from detection.utils.boxes import Size
 from helpers import FEW_STAGES
 
 _SLOWEST = (

@@ -15,10 +15,13 @@ import pytest
 from PIL import Image
 
 from backbones import STRIDES, build_backbone
+from detection.backend.cluster import Worker
 from detection.cli import main
 from detection.config.options import Config
-from detection.config.parsing import make_options
+from detection.config.parsing import make_options, validate_options
 from detection.data.splits import loading
+from detection.training.plan import UserParts
+from detection.training.run import prepare_run
 from eval.types import Detections, ImageResult, Truth
 
 ROOT = Path(__file__).parents[1]
@@ -195,10 +198,15 @@ def load_whole(options):
 
 def small_network(backbone="compact", fpn="simple", n_stage=3, min_stride=8):
     """For two classes, with random weights."""
-    options = {"fpn": fpn, "n_stage": n_stage, "min_stride": min_stride, "width": 8}
     from detection.model.network import build_network
+    from detection.model.spec import ModelSpec
 
-    return build_network(build_backbone(backbone, weights="none"), STRIDES, 2, **options)
+    spec = ModelSpec(fpn=fpn, n_stage=n_stage, min_stride=min_stride, width=8)
+    return build_network(spec, build_backbone(backbone, weights="none"), STRIDES, 2)
+
+
+def plan_of(options, file=None):
+    return prepare_run(validate_options(options, file), UserParts(), Worker())
 
 
 def config_of(**options):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from detection import console
 from detection.config.parsing import make_options, refuse_other_options
 from detection.data.batches.sizes import choose_sizes
 from detection.data.checks.advice import advise, box_sides
@@ -14,6 +13,7 @@ from detection.data.problems import Problem
 from detection.data.splits.loading import load_whole, refuse_inside
 from detection.data.splits.public import data_options
 from detection.report.preview import write_preview
+from detection.utils import console
 
 CHECK_OPTIONS = ("train_split", "val_split", "val_data", "group_by", "image_size", "tile")
 

@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from detection import console
-from detection.card import Card
-from detection.config.parsing import checked, fraction, gather
+from detection.config.card import Card
+from detection.config.parsing import checked, fraction, validate_options
 from detection.data.dataset import Dataset, result_keys
 from detection.data.formats.detections import read_detections
 from detection.data.formats.discovery import format_and_data, read_dataset
 from detection.data.splits.classes import parse_classes, prompts_in, spelled_like
 from detection.data.splits.public import data_options
 from detection.data.splits.selection import select
-from detection.errors import InputError
 from detection.inference.evaluation import (
     DEFAULT_BATCH_SIZE,
     Tiling,
     choose_threshold,
     choose_tile,
-    rules_for,
+    eval_config_for,
     run_model,
 )
 from detection.inference.runtimes import Runtime, open_runtime
 from detection.report.findings import analyze_records
-from detection.storage import refuse_foreign
+from detection.utils import console
+from detection.utils.errors import InputError
+from detection.utils.storage import refuse_foreign
 from eval.analysis import comparison
-from eval.scoring import Rules, Scores, score
+from eval.scoring import EvalConfig, Scores, score
 from eval.types import ImageResult, Results
 
 Subject = Runtime | Path  # a model, or a detections file
@@ -37,7 +37,7 @@ SCORING_OPTIONS = ("images", "classes", "skip_bad_files", "protocol", "iou_thres
 
 
 class Scoring:
-    """The images and the rules that `subjects` are scored by. `options` are `SCORING_OPTIONS` and `batch_size`."""
+    """The images and the protocol that `subjects` are scored by. `options` are `SCORING_OPTIONS` and `batch_size`."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Scoring:
             data_options(format, data, {})  # which refuses a second DATA
         else:
             format, data = format_and_data(format, data)
-        chosen, models = gather(options), [each for each in subjects if isinstance(each, Runtime)]
+        chosen, models = validate_options(options), [each for each in subjects if isinstance(each, Runtime)]
         prompts = chosen.get("classes")
         if any(each.with_prompts for each in models) and not prompts:
             prompts = (
@@ -80,11 +80,13 @@ class Scoring:
             open_images=bool(cards or report or len(subjects) > 1),
             **{name: chosen[name] for name in ("images", "classes", "skip_bad_files") if name in chosen},
         )
-        rules = (
-            rules_for(cards[0], self.records, tiled=tiled) if cards else Rules(protocol=self.dataset.format.protocol)
+        eval_config = (
+            eval_config_for(cards[0], self.records, tiled=tiled)
+            if cards
+            else EvalConfig(protocol=self.dataset.format.protocol)
         )
         given = {name: chosen[name] for name in ("protocol", "iou_threshold", "max_detections") if name in chosen}
-        self.rules = replace(rules, engine=chosen.get("coco_engine", rules.engine), **given)
+        self.eval_config = replace(eval_config, engine=chosen.get("coco_engine", eval_config.engine), **given)
         self._subject, self._report = subjects[0], report
         self._tile, self._batch_size = tile, chosen.get("batch_size", DEFAULT_BATCH_SIZE)
         self._by_key = {key: record for record, key in result_keys(self.records).items()}
@@ -92,12 +94,14 @@ class Scoring:
     def results_of(self, subject: Subject) -> Results:
         if not isinstance(subject, Runtime):
             results = read_detections(subject, self.dataset, self.records)
-            counts = (np.bincount(found.labels) for _, found in results.values() if len(found) > self.rules.coco_cap)
-            cut = sum(np.maximum(each - self.rules.coco_cap, 0).sum() for each in counts)
-            if cut and self.rules.protocol == "coco":
+            counts = (
+                np.bincount(found.labels) for _, found in results.values() if len(found) > self.eval_config.coco_cap
+            )
+            cut = sum(np.maximum(each - self.eval_config.coco_cap, 0).sum() for each in counts)
+            if cut and self.eval_config.protocol == "coco":
                 console.warn(
-                    f"{cut:,} detections do not count, since COCO takes only an image's best {self.rules.coco_cap} of "
-                    "each class. To count them, raise --max-detections."
+                    f"{cut:,} detections do not count, since COCO takes only an image's best "
+                    f"{self.eval_config.coco_cap} of each class. To count them, raise --max-detections."
                 )
             return results
         subject = subject.prompted(self._prompts)
@@ -114,9 +118,9 @@ class Scoring:
     def figures(self, results: Results, *, analyze: bool = False) -> tuple[dict[str, Any], Scores]:
         """Score the results. The analysis is added if it is asked for, or written as the report."""
         if not (analyze or self._report):
-            scores = score(results, self.dataset.class_names, self.rules)
+            scores = score(results, self.dataset.class_names, self.eval_config)
             return scores.to_dict() | {"split": self.split}, scores
-        analysis = analyze_records(results, self.dataset.class_names, self.rules, self._by_key, self._threshold)
+        analysis = analyze_records(results, self.dataset.class_names, self.eval_config, self._by_key, self._threshold)
         if self._report:
             from detection.report.page import write_report
 
@@ -131,7 +135,7 @@ class Scoring:
     def comparison(self, first: Subject, second: Subject) -> dict[str, Any]:
         groups = {key: record.group or record.name for key, record in self._by_key.items()}
         results = self.results_of(first), self.results_of(second)
-        return comparison.compare(*results, self.dataset.class_names, self.rules, groups) | {"split": self.split}
+        return comparison.compare(*results, self.dataset.class_names, self.eval_config, groups) | {"split": self.split}
 
 
 def _card_for(model: Runtime, classes: Sequence[str] | None) -> Card:

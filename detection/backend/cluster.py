@@ -4,7 +4,7 @@ import json
 import os
 from typing import NamedTuple
 
-from detection.errors import InputError
+from detection.utils.errors import InputError
 
 
 class Worker(NamedTuple):

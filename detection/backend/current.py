@@ -8,7 +8,7 @@ if TYPE_CHECKING or keras.backend.backend() == "tensorflow":
     from detection.backend.tf.feed import Feed, idle_step
     from detection.backend.tf.functions import compiled, image_function
     from detection.backend.tf.fused import adam_update, fused_batch_norm
-    from detection.backend.tf.postprocess import detect
+    from detection.backend.tf.postprocess import detect, suppress
     from detection.backend.tf.replicas import replica_count, sum_over_replicas
     from detection.backend.tf.strategy import Strategy, running, use_gpus
 else:
@@ -22,7 +22,7 @@ else:
     )
     from detection.backend.portable.strategy import Strategy, running, use_gpus
 
-    detect = fused_batch_norm = None  # NMS runs on the host, and batch norm is Keras' own
+    detect = suppress = fused_batch_norm = None  # NMS runs on the host, and batch norm is Keras' own
 
 __all__ = [
     "Feed",
@@ -36,5 +36,6 @@ __all__ = [
     "replica_count",
     "running",
     "sum_over_replicas",
+    "suppress",
     "use_gpus",
 ]

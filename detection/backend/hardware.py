@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detection.config.options import Config
-from detection.errors import InputError, RunError
+from detection.utils.errors import InputError, RunError
 
 # These Turing cards gain nothing from float16, and are reported to give NaN with it.
 _WITHOUT_TENSOR_CORES = r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b"

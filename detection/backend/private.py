@@ -11,7 +11,7 @@ def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:
     return model._flatten_layers()
 
 
-class OpenAdam(keras.optimizers.Adam):
+class AdamWithHooks(keras.optimizers.Adam):
     """Keras' Adam, with access to its moments and a hook between the all-reduce and the update."""
 
     def index_of(self, variable: Any) -> int:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 
-from detection.errors import InputError
+from detection.utils.errors import InputError
 
 BACKENDS = ("tensorflow", "torch", "jax")
 forced_onednn = False

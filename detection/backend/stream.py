@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from detection.backend.cluster import Worker
-from detection.parallel import map_ahead
+from detection.utils.parallel import map_ahead
 
 
 class BatchSource(Protocol):

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detection import console
 from detection.callbacks.monitoring import MonitoringCallback
-from detection.card import Card
-from detection.errors import InputError
-from detection.snapshot import SUFFIXES, read_card, save_snapshot
-from detection.snapshot_index import SnapshotIndex
-from detection.storage import remove_unless_open
+from detection.config.card import Card
+from detection.snapshots.files import SUFFIXES, read_card, save_snapshot
+from detection.snapshots.index import SnapshotIndex
+from detection.utils import console
+from detection.utils.errors import InputError
+from detection.utils.storage import remove_unless_open
 
 
 class ModelCheckpoint(MonitoringCallback):
@@ -59,6 +59,11 @@ class ModelCheckpoint(MonitoringCallback):
     @property
     def best(self) -> float | None:
         return self._index.value
+
+    @property
+    def best_epoch(self) -> int | None:
+        """From 0, as in Keras."""
+        return self._index.epoch and self._index.epoch - 1
 
     @property
     def best_path(self) -> Path | None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from detection import console
 from detection.callbacks.monitoring import MonitoringCallback
-from detection.errors import InputError, explained_failure
-from detection.storage import read_tree, write_tree
+from detection.utils import console
+from detection.utils.errors import InputError, explained_failure
+from detection.utils.storage import read_tree, write_tree
 
 _STATE = ("best", "best_epoch", "reference", "wait", "stopped_epoch", "last_epoch", "best_weights")
 

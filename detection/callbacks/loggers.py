@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from detection import console
+from detection.utils import console
 
 Write = Callable[[int, dict[str, float]], None]  # an epoch, from 1, and its figures
 

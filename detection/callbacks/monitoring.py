@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from detection.errors import InputError, unlogged_key
+from detection.utils.errors import InputError, unlogged_key
 from eval.callback import is_evaluated_epoch
 
 

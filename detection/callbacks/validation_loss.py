@@ -8,7 +8,7 @@ import numpy as np
 from detection.backend.current import compiled
 from detection.data.batches.training import TrainingBatches
 from detection.model.losses import detection_losses
-from detection.parallel import map_ahead
+from detection.utils.parallel import map_ahead
 from eval.callback import is_evaluated_epoch
 
 
@@ -23,7 +23,7 @@ class ValidationLoss(keras.callbacks.Callback):
         self._loss = compiled(self._batch_loss)
 
     def _batch_loss(self, images: Any, targets: dict[str, Any]) -> Any:
-        return sum(detection_losses(self.model(images, training=False), targets).values())
+        return sum(detection_losses(self.model.spec, self.model(images, training=False), targets).values())
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if logs is not None and is_evaluated_epoch(self, epoch, self._every):

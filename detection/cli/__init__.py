@@ -11,9 +11,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from detection import console
-from detection.errors import InputError, RunError, Terminated
-from detection.signals import ENDING_SIGNALS, handling
+from detection.utils import console
+from detection.utils.errors import InputError, RunError, Terminated
+from detection.utils.signals import ENDING_SIGNALS, handling
 
 _COMMANDS = {
     "train": "train a detector, and keep the epoch with the best mAP",

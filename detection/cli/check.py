@@ -3,13 +3,13 @@
 import argparse
 from typing import Any
 
-from detection import console
 from detection.api.checking import CHECK_OPTIONS, find_problems, summary_of
 from detection.cli.shared import Reply, add_dataset, add_option, arguments_of
 from detection.data.problems import summarize
 from detection.data.splits.loading import describe
-from detection.errors import InputError
 from detection.report.preview import PREVIEW_IMAGES
+from detection.utils import console
+from detection.utils.errors import InputError
 
 _EXAMPLES = 20
 

@@ -7,7 +7,7 @@ from detection.api.scoring import Scoring, open_subject
 from detection.cli.scoring import add_scoring
 from detection.cli.shared import Reply, add_running, arguments_of
 from eval.analysis.bootstrap import ENOUGH_IMAGES
-from eval.scoring import Rules
+from eval.scoring import EvalConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,10 +21,10 @@ def run(options: argparse.Namespace) -> Reply:
     subjects = [open_subject(path, options.max_detections) for path in (options.first, options.second)]
     scoring = Scoring(subjects, **arguments_of(options, "first", "second"))
     figures = scoring.comparison(*subjects)
-    return Reply(figures, _table(figures, scoring.rules))
+    return Reply(figures, _table(figures, scoring.eval_config))
 
 
-def _table(figures: dict[str, Any], rules: Rules) -> str:
+def _table(figures: dict[str, Any], eval_config: EvalConfig) -> str:
     rows = [(name, row) for name, row in [*figures["per_class"].items(), ("mAP", figures)] if row["interval"]]
     if not rows:
         return "These images have no labelled boxes, so there is nothing to compare."
@@ -39,4 +39,4 @@ def _table(figures: dict[str, Any], rules: Rules) -> str:
     verdict = "The difference is within the noise"
     if figures["significant"]:
         verdict = f"{'B' if figures['difference'] > 0 else 'A'} is better by more than the noise"
-    return "\n".join([*lines, f"{verdict} of these {figures['images']:,} images ({rules})."])
+    return "\n".join([*lines, f"{verdict} of these {figures['images']:,} images ({eval_config})."])

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from detection import console
 from detection.cli.shared import Reply, add_dataset, arguments_of
 from detection.config.parsing import make_options
 from detection.data.formats.convert import splits_to_write, what_is_lost, write_dataset
 from detection.data.formats.table import WRITERS
 from detection.data.splits.loading import describe, load_whole, refuse_inside, without_bad_files
 from detection.data.splits.public import data_options
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,11 +2,11 @@
 
 import argparse
 
-from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from detection.cli.shared import Reply, add_model, arguments_of
 from detection.export.run import export
 from detection.export.table import EXPORTERS, QUANTIZATIONS
 from detection.inference.runtimes import open_runtime
+from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,16 +4,16 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from detection import console
 from detection.cli.shared import Reply, add_model, add_option, add_running, arguments_of
 from detection.data.formats.table import WRITERS
-from detection.errors import InputError, Terminated
 from detection.inference.outputs import DEFAULT_FOLDER
 from detection.inference.pipeline import Pipeline
 from detection.inference.prediction import listed
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import expand, is_video
 from detection.inference.video_writing import CODECS
+from detection.utils import console
+from detection.utils.errors import InputError, Terminated
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

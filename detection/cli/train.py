@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 
 from detection.cli.shared import Reply, add_format, add_option
-from detection.config.parsing import OPTIONS, gather
+from detection.config.parsing import OPTIONS, validate_options
 from detection.data.splits.public import data_options
 from detection.training.outcome import Run
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> Reply:
     from detection.training.run import run_training
 
     flags = {name: getattr(options, name) for name in list(OPTIONS)[2:]}
-    chosen = gather(data_options(options.format, options.data, flags)[0], options.config)
+    chosen = validate_options(data_options(options.format, options.data, flags)[0], options.config)
     outcome = run_training(chosen, UserParts(), started, owns_process=True)
     return Reply(outcome.to_dict(), _summary(outcome))
 
@@ -49,7 +49,7 @@ def _summary(outcome: Run) -> str:
         lines.append(f"Report:   {outcome.folder / 'report.html'}")
     if outcome.best_snapshot:
         from detection.data.formats.sample import sample_dataset
-        from detection.snapshot import read_card
+        from detection.snapshots.files import read_card
 
         chosen = read_card(outcome.best_snapshot).config
         folder = shlex.quote(str(outcome.folder))

@@ -15,11 +15,11 @@ import numpy as np
 import yaml
 
 from backbones.catalog import PUBLISHED_WEIGHTS
-from detection.boxes import Size
 from detection.config.options import Options, Scope
 from detection.config.presets import preset_options
-from detection.errors import InputError, suggest
-from detection.yaml_text import parse_yaml
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError, suggest
+from detection.utils.yaml_text import parse_yaml
 
 OPTIONS = {option.name: option for option in fields(Options)}
 NAMED_WEIGHTS = ("auto", *PUBLISHED_WEIGHTS, "none")  # any other --weights is a path
@@ -64,13 +64,13 @@ def flag(name: str) -> str:
     return name.upper() if name in ("format", "data") else "--" + name.replace("_", "-")
 
 
-def gather(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
+def validate_options(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
     """Return the options that the user chose, checked one by one. Those given directly override the file's."""
     chosen = {}
     if file is not None:
         written = _read_file(Path(file))
         try:
-            chosen = gather(written)
+            chosen = validate_options(written)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
     for written_name, value in options.items():
@@ -95,8 +95,14 @@ def suggest_option(name: str, known: Collection[str]) -> str:
 
 
 def make_options(options: Mapping[str, Any]) -> Options:
-    """Check the options, and fill in the preset's. Paths become absolute, so that they hold from any folder."""
-    chosen = gather(options)
+    """Check the options, and fill in the preset's."""
+    chosen = with_absolute_paths(validate_options(options))
+    return Options(**{**preset_options(chosen), **chosen})
+
+
+def with_absolute_paths(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return checked options whose paths hold from any folder."""
+    chosen = dict(options)
     for name in ("data", "images", "val_data", "weights"):
         if chosen.get(name) and not (name == "weights" and chosen[name] in NAMED_WEIGHTS):
             chosen[name] = _absolute(chosen[name])
@@ -109,7 +115,7 @@ def make_options(options: Mapping[str, Any]) -> Options:
         chosen["teacher"] = chosen["teacher"] if is_named else _absolute(chosen["teacher"])
         if not chosen.get("data"):
             chosen["format"] = chosen.get("format") or "coco"
-    return Options(**{**preset_options(chosen), **chosen})
+    return chosen
 
 
 def _absolute(path: str) -> str:

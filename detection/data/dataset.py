@@ -5,20 +5,30 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 
-from detection.boxes import Size
 from detection.data.bands import PIXEL_RULE
 from detection.data.images import ImageFacts, read_image
 from detection.data.problems import Problem
 from detection.data.splits.names import usual_split_name
-from detection.errors import InputError, suggest
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError, suggest
 from eval.types import ImageId, Truth
 
-if TYPE_CHECKING:
-    from detection.data.formats.reading import Format
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """How a format states its labels. Nothing may branch on a format's name."""
+
+    name: str
+    protocol: str = "coco"  # the default meaning of mAP
+    place: str = "line"  # what `Record.places` counts
+    box_form: Literal["xyxy", "xywh", "fractions"] = "xyxy"  # as written; readers give corners
+    first_pixel: int = 0  # 1 where corners are inclusive and count from 1
+    has_file_per_image: bool = False
+    holds_shapes: bool = False  # polygons, masks or keypoints, which are not read
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -57,7 +67,7 @@ class Record:
 class Dataset:
     """Labelled images in named splits. Only `class_names` and `len(dataset.split(name))` are public."""
 
-    format: "Format"
+    format: Conventions
     root: Path | None  # None for rows that were given in Python
     class_names: tuple[str, ...]
     splits: dict[str, list[Record]]

@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from detection.boxes import Size, size_of
 from detection.data.bands import PIXEL_RULE, bands_to_rgb, on_white, to_8_bits_by_rule_1
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.problems import BadFileError
-from detection.errors import InputError
+from detection.utils.boxes import Size, size_of
+from detection.utils.errors import InputError
 
 MAX_PIXELS = 500_000_000
 MAX_SAMPLES = 4 * MAX_PIXELS  # over all bands and pages

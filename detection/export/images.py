@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from detection import console
-from detection.card import Card
+from detection.config.card import Card
 from detection.data.batches.tiling import views_of
 from detection.data.dataset import Dataset
 from detection.data.formats.table import PYTHON_ROWS
 from detection.data.splits.classes import put_first
 from detection.data.splits.loading import load_run_dataset
 from detection.data.splits.unlabelled import records_of_files
-from detection.errors import InputError
 from detection.inference.sources import expand, is_video
+from detection.utils import console
+from detection.utils.errors import InputError
 
 _CALIBRATION_IMAGES = 64
 _QUICKLY_READ_IMAGES = 20_000

@@ -9,7 +9,7 @@ import onnx
 import tensorflow as tf
 from onnx import numpy_helper
 
-from detection.card import Card
+from detection.config.card import Card
 from detection.export.onnx_subgraphs import Subgraphs
 from detection.export.onnx_transformer import with_blocks_replaced
 from detection.export.quantization import Node, between_convolutions

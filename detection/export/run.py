@@ -10,18 +10,18 @@ import msgspec
 import numpy as np
 
 from backbones.catalog import has_attention
-from detection import console
 from detection.backend.startup import backend_name, native_messages_hidden, require_tensorflow
-from detection.boxes import SCORE_FLOOR, Size, letterbox
-from detection.card import Card, ExportFacts, ImageKey
+from detection.config.card import Card, ExportFacts, ImageKey
 from detection.config.parsing import checked, exact_size, fraction
 from detection.data.dataset import Dataset
-from detection.errors import InputError, RunError, require_extra
 from detection.export.images import calibration_images, find_dataset
 from detection.export.table import EXPORTERS, Exporter
-from detection.inference.evaluation import rules_for, run_model
+from detection.inference.evaluation import eval_config_for, run_model
 from detection.inference.runtimes import Runtime, open_runtime
-from detection.storage import atomic, refuse_foreign, write_json
+from detection.utils import console
+from detection.utils.boxes import SCORE_FLOOR, Size, letterbox
+from detection.utils.errors import InputError, RunError, require_extra
+from detection.utils.storage import atomic, refuse_foreign, write_json
 from eval.scoring import score
 
 _PROBE_PICTURES = 3
@@ -213,7 +213,7 @@ def _measure(runtime: Runtime, dataset: Dataset | None) -> dict[str, Any]:
     image = np.zeros((8, 8, 3), np.uint8)
     if dataset and (records := dataset.splits["val"]):
         results = run_model(runtime, records, dataset.class_names, tile=card.tile)
-        mean_ap = score(results, dataset.class_names, rules_for(card, records, tiled=bool(card.tile))).mean_ap
+        mean_ap = score(results, dataset.class_names, eval_config_for(card, records, tiled=bool(card.tile))).mean_ap
         image = records[0].load_image()
     batch, seconds = letterbox(image, runtime.fixed_size or card.image_size)[0][None], []
     for _ in range(_TIMED_CALLS):

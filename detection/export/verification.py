@@ -7,14 +7,14 @@ from typing import Any
 import cv2
 import numpy as np
 
-from detection.boxes import PAD_VALUE, Size, letterbox, size_of
-from detection.card import Card, ExportFacts
+from detection.backend.host_nms import suppress
+from detection.config.card import Card, ExportFacts
 from detection.data.batches.tiling import batches_of, views_of
 from detection.data.formats.sample import draw_scene
-from detection.errors import RunError
 from detection.inference.runtimes import Runtime
 from detection.model.prediction_model import PredictionModel
-from detection.nms import suppress
+from detection.utils.boxes import PAD_VALUE, Size, letterbox, size_of
+from detection.utils.errors import RunError
 from eval.geometry import iou
 from eval.runner import collect, unpack
 from eval.types import Detections, Truth

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from detection.boxes import Size, size_of
 from detection.data.batches.tiling import batches_of, views_of
 from detection.inference.runtimes import Runtime
 from detection.inference.sources import Frame
+from detection.utils.boxes import Size, size_of
 from eval.runner import collect, unpack
 from eval.types import DetectionModel, Detections, Truth
 

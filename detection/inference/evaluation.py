@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from detection import console
-from detection.boxes import Size
-from detection.card import Card
+from detection.config.card import Card
 from detection.config.parsing import exact_size, fraction
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.data.batches.sizes import choose_max_detections
 from detection.data.batches.training import repeated_indices
 from detection.data.dataset import Record
 from detection.inference.runtimes import Runtime
+from detection.utils import console
+from detection.utils.boxes import Size
 from eval.analysis.figures import FALLBACK_THRESHOLD
 from eval.runner import collect
-from eval.scoring import Rules
+from eval.scoring import EvalConfig
 from eval.types import Results
 
 DEFAULT_BATCH_SIZE = 4
@@ -42,11 +42,13 @@ def choose_threshold(runtime: Runtime, written: float | None) -> float:
     return fraction(written, "--score-threshold")
 
 
-def rules_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: Any) -> Rules:
+def eval_config_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: Any) -> EvalConfig:
     """The model's own, but for those `chosen`."""
     cap = max(card.max_detections, choose_max_detections(records)) if tiled else card.max_detections
-    rules = Rules(protocol=card.protocol, iou_threshold=card.config.get("iou_threshold", 0.5), max_detections=cap)
-    return replace(rules, **{name: value for name, value in chosen.items() if value is not None})
+    eval_config = EvalConfig(
+        protocol=card.protocol, iou_threshold=card.config.get("iou_threshold", 0.5), max_detections=cap
+    )
+    return replace(eval_config, **{name: value for name, value in chosen.items() if value is not None})
 
 
 class CapWatch:

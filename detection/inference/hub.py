@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from detection import console
-from detection.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size
-from detection.card import Card, ExportFacts
+from detection.backend.host_nms import suppress
+from detection.config.card import Card, ExportFacts
 from detection.config.parsing import HUB_PREFIX
 from detection.data.bands import PIXEL_RULE
-from detection.errors import InputError, explained_failure, require_extra
-from detection.nms import suppress
-from detection.snapshot import SUFFIXES
+from detection.snapshots.files import SUFFIXES
+from detection.utils import console
+from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size
+from detection.utils.errors import InputError, explained_failure, require_extra
 
 _UNUSED_CLASS = "N/A"  # DETR's name for the gaps in COCO's ids
 # Their scores differ in kind: a softmax with a class for "no object", or a sigmoid for each class.

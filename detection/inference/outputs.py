@@ -9,17 +9,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from detection import console
-from detection.boxes import size_of
 from detection.data.formats.table import WRITERS
 from detection.data.formats.writing import Labelled
-from detection.errors import InputError
 from detection.inference.output_names import OutputNames
 from detection.inference.own_files import LABEL_FOLDER, RESULTS_PATTERN, RESULTS_START
 from detection.inference.prediction import RECORD_KEYS, Prediction
 from detection.inference.video_writing import VideoWriter, has_fast_encoder
 from detection.report.drawing import DRAWN_MARK, as_jpeg
-from detection.storage import atomic, claimed, explained_write_errors, may_replace
+from detection.utils import console
+from detection.utils.boxes import size_of
+from detection.utils.errors import InputError
+from detection.utils.storage import atomic, claimed, explained_write_errors, may_replace
 from eval.types import Truth
 
 DEFAULT_FOLDER = Path("predictions")

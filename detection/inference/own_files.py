@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from detection.report.drawing import DRAWN_MARK, has_mark
-from detection.storage import may_replace
+from detection.utils.storage import may_replace
 
 LABEL_FOLDER = "labels"
 RESULTS_START = '{"images": ['

@@ -1,7 +1,4 @@
-"""Chooses the images most worth labelling: a core-set (Sener and Savarese 2018) by colour and layout.
-
-Weighting it by the model's doubt gains nothing (docs/benchmarks.md), so doubt and rarity only explain a pick.
-"""
+"""Chooses the images most worth labelling: a core-set (Sener and Savarese 2018) by colour and layout."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,43 +10,66 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from detection import console
-from detection.boxes import size_of
-from detection.card import Card
+from detection.config.card import Card
 from detection.data.checks.duplicates import COPY_CORRELATION, MIN_CORRELATION, outlines, resembling
 from detection.data.checks.inspection import facts_of
 from detection.data.images import THUMBNAIL_SIDE, Decoded, ImageFacts
 from detection.data.splits.loading import load_run_dataset
-from detection.errors import InputError
-from detection.inference.prediction import UNSURE_SHARE, Prediction
+from detection.inference.prediction import Prediction
 from detection.inference.video import read_video
+from detection.utils import console
+from detection.utils.boxes import size_of
+from detection.utils.errors import InputError
+from detection.utils.parallel import map_ahead
 
 _POOL = 1000  # candidates that are kept; when there are twice as many, the best half stays
+_LABELLED_LOOKS = 300  # training images that are opened to tell what is new
 _LEAST_NOVELTY = 0.02  # tells blank pictures as duplicates, which have no outline to correlate
-_RARE_SHARE = 0.5  # of the mean class's boxes
+
+
+class Novelty:
+    """How unlike all chosen images each of some images is, from 0 to 1. `looks` are [N, values], from `look_of`."""
+
+    def __init__(self, looks: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
+        self._looks, spread = looks, np.linalg.norm(looks - looks.mean(axis=0), axis=1)
+        # Distances count only up to this, so that no oddity wins by being very odd.
+        self._far = 1.5 * max(float(np.median(spread)), 1e-6)
+        # Of those that are far from all, the most typical goes first.
+        self.values = 1 - 1e-3 * spread / max(spread.max(), 1e-6)
+        for look in chosen:
+            self.add(look)
+
+    def add(self, look: np.ndarray) -> np.ndarray:
+        """Count one more image as chosen, and return the distances to it."""
+        distances = np.linalg.norm(self._looks - look, axis=1) / self._far
+        self.values = np.minimum(self.values, distances)
+        return distances
 
 
 class _Candidate(NamedTuple):
     prediction: Prediction  # without its pixels
     facts: ImageFacts
     look: np.ndarray
-    doubts: int  # detections whose score is near the threshold
 
 
 class Picker:
     """Takes predictions one at a time, in memory that does not grow with their number."""
 
-    def __init__(self, count: int, card: Card, class_names: Sequence[str], threshold: float) -> None:
-        self._count, self._class_names, self._threshold = count, class_names, threshold
+    def __init__(self, count: int, card: Card) -> None:
+        self._count = count
         self._labelled_digests = {*card.trained_on, *(key.digest for key in card.held_out)}
         self._labelled: list[ImageFacts] = []
+        self._labelled_looks: list[np.ndarray] = []
         with suppress(InputError):  # the digests alone miss only the copies that were saved again
-            self._labelled = list(facts_of(load_run_dataset(card).records).values())
+            dataset = load_run_dataset(card)
+            self._labelled = list(facts_of([*dataset.records, *dataset.reserved]).values())
+            training = dataset.splits["train"]
+            sample = training[:: len(training) // _LABELLED_LOOKS + 1]
+            self._labelled_looks = list(map_ahead(lambda record: look_of(record.load_image()), sample))
         if card.export and "ready" not in card.config:
             console.warn("An export does not know its training images, so it may pick them. Give the run's folder.")
         self._pool: list[_Candidate] = []
         self._new: list[_Candidate] = []
-        self._boxes = np.zeros(len(class_names))
         self.left_out = 0  # images that have labels already
 
     def add(self, prediction: Prediction) -> None:
@@ -57,45 +77,28 @@ class Picker:
         small = cv2.resize(frame.pixels(), (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
         content = Path(frame.file or "").read_bytes() if frame.index is None else small.tobytes()
         facts = ImageFacts.of(Decoded(small, size_of(frame.pixels()), 1), content)
-        margin = (1 - UNSURE_SHARE) * min(self._threshold, 1 - self._threshold)
-        scores = np.concatenate([prediction.scores, prediction.unsure.scores])
-        doubts = np.count_nonzero(np.abs(scores - self._threshold) <= margin)
-        self._boxes += np.bincount(prediction.labels, minlength=len(self._boxes))
-        self._new.append(_Candidate(prediction.without_pixels(), facts, _look(small), int(doubts)))
+        self._new.append(_Candidate(prediction.without_pixels(), facts, look_of(small)))
         if len(self._new) >= (size := max(_POOL, self._count)):
             self._pool = list(self._most_varied(size))
 
     def picks(self) -> list[Prediction]:
         """Return the picks, the most useful first. There are fewer than asked for if the rest are near-duplicates."""
-        return [replace(each.prediction, reason=self._reason(each)) for each in self._most_varied(self._count)]
+        reason = "it is unlike the other picks" + " and the labelled images" * bool(self._labelled_looks)
+        return [replace(each.prediction, reason=reason) for each in self._most_varied(self._count)]
 
     def _most_varied(self, count: int) -> Iterator[_Candidate]:
-        """Yield each time the candidate that is furthest from all before it."""
+        """Yield each time the candidate that is furthest from the labelled images and all before it."""
         if not (pool := self._candidates()):
             return
         looks, shapes = np.stack([each.look for each in pool]), outlines([each.facts for each in pool])
         digests = np.array([each.facts.digest for each in pool])
-        # Distances count only up to this, so that no oddity wins by being very odd.
-        far = 1.5 * max(float(np.median(np.linalg.norm(looks - looks.mean(axis=0), axis=1))), 1e-6)
-        novelty, is_open = np.ones(len(pool)), np.ones(len(pool), bool)
+        novelty, is_open = Novelty(looks, self._labelled_looks), np.ones(len(pool), bool)
         for _ in range(count):
             if not is_open.any():
                 return
-            yield pool[best := int(np.where(is_open, novelty, -1).argmax())]
-            novelty = np.minimum(novelty, np.linalg.norm(looks - looks[best], axis=1) / far)
-            is_open &= (
-                (shapes @ shapes[best] < MIN_CORRELATION) & (digests != digests[best]) & (novelty > _LEAST_NOVELTY)
-            )
-
-    def _reason(self, candidate: _Candidate) -> str:
-        usual = self._boxes.sum() / max(np.count_nonzero(self._boxes), 1)
-        labels = np.unique(candidate.prediction.labels)
-        parts = ["it is unlike the other picks"]
-        if rare := [self._class_names[label] for label in labels if self._boxes[label] < _RARE_SHARE * usual]:
-            parts.append(f"it has a rare class: {console.some(rare, 3)}")
-        if candidate.doubts:
-            parts.append(f"the model is unsure of {console.count(candidate.doubts, 'box')}")
-        return "; ".join(parts)
+            yield pool[best := int(np.where(is_open, novelty.values, -1).argmax())]
+            is_open &= novelty.add(looks[best]) > _LEAST_NOVELTY
+            is_open &= (shapes @ shapes[best] < MIN_CORRELATION) & (digests != digests[best])
 
     def _candidates(self) -> list[_Candidate]:
         """Move the new candidates into the pool, but for those that have labels."""
@@ -107,8 +110,9 @@ class Picker:
         return self._pool
 
 
-def _look(thumbnail: np.ndarray) -> np.ndarray:
+def look_of(image: np.ndarray) -> np.ndarray:
     """Describe a picture by where its colours are, and by how much of each it has."""
+    thumbnail = cv2.resize(image, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
     layout = cv2.resize(thumbnail, (4, 4), interpolation=cv2.INTER_AREA).ravel() / 255
     histogram = np.bincount(thumbnail.reshape(-1, 3) // 64 @ (16, 4, 1), minlength=64) / THUMBNAIL_SIDE**2
     return np.concatenate([layout / 2, np.sqrt(histogram)], dtype=np.float32)

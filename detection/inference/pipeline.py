@@ -9,13 +9,11 @@ from typing import Any, TypedDict, get_type_hints
 
 import numpy as np
 
-from detection import console
-from detection.boxes import NMS_THRESHOLD
-from detection.card import Card
+from detection.backend.host_nms import survivors
+from detection.config.card import Card
 from detection.config.parsing import checked, fraction, refuse_other_options
 from detection.data.formats.table import WRITERS
 from detection.data.splits.classes import parse_classes
-from detection.errors import InputError, Terminated, suggest
 from detection.inference.detecting import detect_in_frames
 from detection.inference.evaluation import DEFAULT_BATCH_SIZE, CapWatch, Tiling, choose_threshold, choose_tile
 from detection.inference.outputs import Outputs
@@ -26,7 +24,9 @@ from detection.inference.sources import Frame, Source, read_frames
 from detection.inference.tracking import Tracker
 from detection.inference.video import is_live
 from detection.inference.video_writing import CODECS
-from detection.nms import survivors
+from detection.utils import console
+from detection.utils.boxes import NMS_THRESHOLD
+from detection.utils.errors import InputError, Terminated, suggest
 from eval.types import Detections
 
 
@@ -71,7 +71,7 @@ class Pipeline:
         self._nms_threshold = _further_nms(runtime.card, given, merges_classes)
 
         self.tracker = Tracker() if given.get("track") else None
-        self.picker = Picker(given["pick"], runtime.card, self.class_names, self.threshold) if "pick" in given else None
+        self.picker = Picker(given["pick"], runtime.card) if "pick" in given else None
         self.picks: list[Prediction] = []
         self.counts, self.images = Counter(dict.fromkeys(self.class_names, 0)), 0
         self.failures: list[str] = []  # for the JSON; the caller decides which go on

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 from PIL import Image
 
-from detection.errors import InputError, require_extra
 from detection.inference.sources import Frame
 from detection.report.drawing import DRAWN_MARK, as_jpeg, draw_detections
-from detection.storage import atomic
+from detection.utils.errors import InputError, require_extra
+from detection.utils.storage import atomic
 from eval.types import Detections
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from backbones.hub import download
 from backbones.weights import WeightsError
 from detection.backend.startup import backend_name, start_backend
-from detection.boxes import Size
-from detection.card import Card
-from detection.coco_classes import COCO_CLASSES
+from detection.config.card import Card
+from detection.config.coco_classes import COCO_CLASSES
 from detection.data.bands import PIXEL_RULE
-from detection.errors import InputError, explained_failure
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError, explained_failure
 
 WEIGHTS_SUFFIX = ".safetensors"
 

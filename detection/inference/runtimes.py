@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from detection.backend.host_nms import suppress
 from detection.backend.startup import native_messages_hidden, require_tensorflow, start_backend
-from detection.boxes import Size
-from detection.card import Card
+from detection.config.card import Card
 from detection.config.parsing import exact_size
 from detection.data.splits.classes import prompts_in
-from detection.errors import InputError, explained_failure, require_extra
 from detection.inference.hub import HubDetector, is_hub_model
 from detection.inference.ready import READY, WEIGHTS_SUFFIX, detector_in
-from detection.nms import suppress
-from detection.parallel import core_count
-from detection.snapshot import SUFFIXES, CustomObjects, find_snapshot, load_network, read_card
-from detection.storage import open_archive
+from detection.snapshots.files import SUFFIXES, CustomObjects, find_snapshot, load_network, read_card
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError, explained_failure, require_extra
+from detection.utils.parallel import core_count
+from detection.utils.storage import open_archive
 
 CARD_KEY = "boxwright"
 CARD_FILE = "boxwright.json"

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from detection import console
 from detection.data.dataset import Dataset, Record, box_count, result_keys
 from detection.data.splits.classes import ClassChoice, choose_classes, parse_classes, put_first, spelled_like
 from detection.data.splits.loading import load_run_dataset
-from detection.errors import InputError
 from detection.inference.evaluation import choose_threshold, run_model
 from detection.inference.prediction import UNSURE_SHARE
 from detection.inference.runtimes import Runtime
+from detection.utils import console
+from detection.utils.errors import InputError
 from eval.analysis.threshold import suggested_threshold
 from eval.geometry import iou
 from eval.types import Detections, ImageResult, Truth

@@ -11,9 +11,9 @@ from itertools import count
 
 import numpy as np
 
-from detection import console
 from detection.inference.motion import Motion
 from detection.inference.prediction import Prediction
+from detection.utils import console
 from eval.geometry import iou
 
 # Each holds as whichever is longer.

@@ -18,11 +18,11 @@ import cv2
 import numpy as np
 from platformdirs import user_cache_path
 
-from detection import console
 from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
-from detection.errors import InputError
 from detection.inference.containers import is_cut_short
-from detection.storage import scratch_folder
+from detection.utils import console
+from detection.utils.errors import InputError
+from detection.utils.storage import scratch_folder
 
 USUAL_FRAME_RATE = 25.0
 _LONGEST_GAP = 5000  # frames that are tried after one fails; at the true end, a try costs microseconds

@@ -12,11 +12,11 @@ import cv2
 import numpy as np
 
 from detection.backend.startup import native_messages_hidden
-from detection.boxes import Size
-from detection.errors import InputError
 from detection.inference.video import count_packets, name_for_opencv
 from detection.report.drawing import DRAWN_MARK
-from detection.storage import explained_write_errors
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
+from detection.utils.storage import explained_write_errors
 
 
 class _Codec(NamedTuple):

@@ -1,12 +1,12 @@
 """What the training and the prediction model share: one network, and the card that describes it."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import keras
 
-from detection.card import Card
+from detection.config.card import Card
 from detection.model.older_keras import without_newer_defaults
+from detection.model.spec import ModelSpec
 
 
 class CardedModel(keras.Model):
@@ -14,11 +14,9 @@ class CardedModel(keras.Model):
         super().__init__(name=name, dtype="float32")
         self.network = network
         self.card = card
-        # From stored features [batch, values] to the network's outputs. A function, which Keras does not save.
-        self.from_features: Callable[..., dict[str, Any]] | None = None
-
-    def network_for(self, inputs: Any) -> Callable[..., dict[str, Any]]:
-        return self.from_features if self.from_features and len(inputs.shape) == 2 else self.network
+        self.spec = ModelSpec.of(card.config)
+        # The neck and the head, for inputs {"features": [batch, values]}. A function, which Keras does not save.
+        self.from_features: Any = None
 
     def get_config(self) -> dict[str, Any]:
         return {"network": keras.saving.serialize_keras_object(self.network), "card": self.card.to_json()}

@@ -118,8 +118,8 @@ class Attend(layers.Layer):
         query, key, value = (
             ops.transpose(ops.reshape(x, (-1, ops.shape(x)[1], _HEADS, size)), (0, 2, 1, 3)) for x in inputs
         )
-        shares = ops.softmax((query * size**-0.5) @ ops.transpose(key, (0, 1, 3, 2)))
-        return ops.reshape(ops.transpose(shares @ value, (0, 2, 1, 3)), (-1, count, _WIDTH))
+        attention = ops.softmax((query * size**-0.5) @ ops.transpose(key, (0, 1, 3, 2)))
+        return ops.reshape(ops.transpose(attention @ value, (0, 2, 1, 3)), (-1, count, _WIDTH))
 
     def compute_output_shape(self, shapes: list[tuple]) -> tuple:
         return shapes[0]

@@ -108,15 +108,15 @@ class PixelShuffle(layers.Layer):
 
 @register("boxwright", "WeightedSum")
 class WeightedSum(layers.Layer):
-    """BiFPN's fast normalized fusion: a mean with learnt, positive shares."""
+    """BiFPN's fast normalized fusion: a mean with learnt, positive weights."""
 
     def build(self, shapes: list[tuple]) -> None:
-        self.shares = self.add_weight(shape=(len(shapes),), initializer="ones", name="shares")
+        self.fusion_weights = self.add_weight(shape=(len(shapes),), initializer="ones", name="shares")
 
     def call(self, maps: list[Any]) -> Any:
-        shares = ops.relu(self.shares)
-        shares = shares / (ops.sum(shares) + 1e-4)
-        return sum((x * shares[index] for index, x in enumerate(maps[1:], 1)), maps[0] * shares[0])
+        weights = ops.relu(self.fusion_weights)
+        weights = weights / (ops.sum(weights) + 1e-4)
+        return sum((x * weights[index] for index, x in enumerate(maps[1:], 1)), maps[0] * weights[0])
 
     def compute_output_shape(self, shapes: list[tuple]) -> tuple:
         return shapes[0]
@@ -175,6 +175,6 @@ class DecodeSides(DecodeBoxes):
     """As `DecodeBoxes`, from logits over `LOG_DISTANCES` for each of the four sides."""
 
     def _distances(self, points: Any) -> Any:
-        shares = ops.softmax(ops.reshape(points, (-1, len(LOG_DISTANCES))))
-        means = ops.matmul(shares, LOG_DISTANCES[:, None])
+        probabilities = ops.softmax(ops.reshape(points, (-1, len(LOG_DISTANCES))))
+        means = ops.matmul(probabilities, LOG_DISTANCES[:, None])
         return ops.exp(ops.reshape(means, (-1, ops.shape(points)[1], 4))) - 1

@@ -11,38 +11,39 @@ import numpy as np
 from keras import ops
 
 from detection.backend.current import sum_over_replicas
-from detection.boxes import IGNORE_CELL
 from detection.model.assignment import Level, assign, overlaps
 from detection.model.layers import LOG_DISTANCES, as_points
+from detection.model.spec import ModelSpec
+from detection.utils.boxes import IGNORE_CELL
 
 LOSS_PARTS = ("class_loss", "box_loss")
 _OVERLAP_WEIGHT, _SIDES_WEIGHT = 2.0, 0.5
 _BACKGROUND_POWER = 1.5
 
 
-def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> dict[str, Any]:
+def detection_losses(spec: ModelSpec, outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> dict[str, Any]:
     """This replica's share of each part of the loss. `targets` is as in `TrainingBatch`."""
-    strides = sorted(int(name.removeprefix("logits_")) for name in outputs if name.startswith("logits_"))
-    levels = [Level(stride, *outputs[f"logits_{stride}"].shape[1:3]) for stride in strides]
+    maps = spec.head_maps(outputs)
+    levels = [Level(stride, *x.shape[1:3]) for stride, x in maps.logits.items()]
     boxes, labels = targets["boxes"], ops.cast(targets["labels"], "int32")
     fixed = [ops.stop_gradient(outputs[name]) for name in ("boxes", "scores")]
     points, quality = assign(fixed[0], fixed[1], boxes, labels, levels)
 
-    # A stored network may give its distances directly. It keeps the focal loss too, so that a resumed run's losses
-    # stay comparable with its best so far.
-    has_bins = f"sides_{strides[0]}" in outputs
-    logits = _all_points(outputs, "logits", levels)
+    logits = _all_points(maps.logits)
     slots = ops.reshape(points * logits.shape[-1] + ops.maximum(labels, 0)[..., None], (-1,))
     wanted = ops.reshape(
         ops.relu(ops.segment_max(ops.reshape(quality, (-1,)), slots, ops.size(logits))), ops.shape(logits)
     )
-    weights = _class_weights(logits, wanted) if has_bins else ops.square(ops.sigmoid(logits) - wanted)
+    # A stored network without bins keeps its focal loss, so that a resumed run's losses stay comparable.
+    weights = _class_weights(logits, wanted) if maps.sides else ops.square(ops.sigmoid(logits) - wanted)
+    if "labelled" in targets:
+        weights *= ops.where(wanted > 0, 1.0, ops.cast(targets["labelled"], "float32")[:, None])
     class_losses = ops.sum(weights * (ops.softplus(logits) - logits * wanted), axis=-1)
     counted = ops.logical_or(ops.any(wanted > 0, axis=-1), ops.logical_not(_ignored_points(targets["ignored"], levels)))
 
     box_losses = _OVERLAP_WEIGHT * (1 - overlaps(_take(outputs["boxes"], points), boxes[:, :, None])[1])
-    if has_bins:
-        sides = _take(_all_points(outputs, "sides", levels), points)
+    if maps.sides:
+        sides = _take(_all_points(maps.sides), points)
         box_losses += _SIDES_WEIGHT * _distribution_focal_loss(sides, _true_distances(boxes, points, levels))
     # Divided by the positives of the whole batch, so that neither their number nor the replicas' sets the scale.
     positives = ops.maximum(sum_over_replicas(ops.sum(quality)), 1.0)
@@ -52,9 +53,9 @@ def detection_losses(outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> 
     }
 
 
-def _all_points(outputs: Mapping[str, Any], kind: str, levels: Sequence[Level]) -> Any:
-    """Join the levels' maps of one kind as [batch, points, channels], in float32."""
-    return ops.cast(ops.concatenate([as_points(outputs[f"{kind}_{each.stride}"]) for each in levels], 1), "float32")
+def _all_points(maps: Mapping[int, Any]) -> Any:
+    """Join the levels' maps as [batch, points, channels], in float32."""
+    return ops.cast(ops.concatenate([as_points(x) for x in maps.values()], 1), "float32")
 
 
 def _take(values: Any, points: Any) -> Any:
@@ -82,9 +83,9 @@ def _distribution_focal_loss(logits: Any, distances: Any) -> Any:
     """[batch, M, K] cross-entropy towards the two bins around each distance, shared so that their mean is exact."""
     first, last, count = float(LOG_DISTANCES[0]), float(LOG_DISTANCES[-1]), len(LOG_DISTANCES)
     place = ops.clip(ops.log(ops.maximum(1 + distances, 1e-3)), first, last)
-    shares = ops.relu(1 - ops.abs(place[..., None] - ops.array(LOG_DISTANCES)) * ((count - 1) / (last - first)))
-    predicted = ops.log_softmax(ops.reshape(logits, ops.shape(shares)))
-    return -ops.mean(ops.sum(shares * predicted, axis=-1), axis=-1)
+    target = ops.relu(1 - ops.abs(place[..., None] - ops.array(LOG_DISTANCES)) * ((count - 1) / (last - first)))
+    predicted = ops.log_softmax(ops.reshape(logits, ops.shape(target)))
+    return -ops.mean(ops.sum(target * predicted, axis=-1), axis=-1)
 
 
 def _ignored_points(mask: Any, levels: Sequence[Level]) -> Any:

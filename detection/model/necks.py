@@ -6,12 +6,14 @@ from keras import KerasTensor, layers
 
 from backbones.layers import batch_norm, conv_norm_relu
 from detection.model.layers import PixelShuffle, TrimLike, UpsampleLike, WeightedSum
+from detection.model.spec import ModelSpec
 
 Pyramid = list[KerasTensor]
 
 
-def build_neck(kind: str, features: Sequence[tuple[int, KerasTensor]], strides: Sequence[int], width: int) -> Pyramid:
-    """Build a level for each of `strides` from the backbone's maps, each given with its stride, and fuse the levels."""
+def build_neck(spec: ModelSpec, features: Sequence[tuple[int, KerasTensor]]) -> Pyramid:
+    """Build a level for each of the spec's strides from the backbone's maps, given with theirs, and fuse them."""
+    strides, width = spec.strides, spec.width
     grouped = {stride: [x for own, x in features if own == stride] for stride, _ in features}
     by_stride = {
         stride: layers.Concatenate(name=f"features_{stride}")(maps) if len(maps) > 1 else maps[0]
@@ -26,12 +28,12 @@ def build_neck(kind: str, features: Sequence[tuple[int, KerasTensor]], strides: 
         else:
             pyramid.append(conv_norm_relu(pyramid[-1], width, f"neck_extra{len(pyramid)}", stride=2))
         stride *= 2
-    return _NECKS[kind](pyramid[-len(strides) :], width)
+    return _NECKS[spec.fpn](pyramid[-len(strides) :], width)
 
 
 def _lateral(x: KerasTensor, factor: int, width: int, level: int) -> KerasTensor:
     """Project a map to a level `factor` times as fine, as in ViTDet's simple pyramid (Li et al. 2022)."""
-    name = f"neck_lateral{level}"
+    name = ModelSpec.lateral_layer.format(level)
     x = batch_norm(name)(layers.Conv2D(width * factor**2, 1, use_bias=False, name=name)(x))
     return PixelShuffle(factor, name=f"{name}_shuffle")(x) if factor > 1 else x
 
@@ -62,7 +64,7 @@ def _pan(pyramid: Pyramid, width: int) -> Pyramid:
 
 
 def _bifpn(pyramid: Pyramid, width: int) -> Pyramid:
-    """Fuse both ways twice, with learnt shares: BiFPN (Tan et al. 2020)."""
+    """Fuse both ways twice, with learnt weights: BiFPN (Tan et al. 2020)."""
     for repeat in range(2):
         fused = list(pyramid)
         for level in reversed(range(len(pyramid) - 1)):

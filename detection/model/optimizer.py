@@ -1,6 +1,7 @@
 """The optimizers. Snapshots refer to them by name."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,7 @@ import keras
 from keras import ops
 
 from detection.backend.current import adam_update, sum_over_replicas
-from detection.backend.private import OpenAdam
-from detection.model.network import is_backbone
+from detection.backend.private import AdamWithHooks
 
 _ORTHOGONAL_STEP = 0.6  # the root mean square of an update, in learning rates
 _ORTHOGONAL_DECAY = 0.15
@@ -18,14 +18,14 @@ _POLYNOMIAL, _ROUNDS = (3.4445, -4.775, 2.0315), 3
 
 
 @keras.saving.register_keras_serializable("boxwright", "DetectorAdamW")
-class DetectorAdamW(OpenAdam):
+class DetectorAdamW(AdamWithHooks):
     """AdamW (Loshchilov and Hutter 2019) with decay on kernels only, and clipping after the replicas are summed.
 
     Keras' own decay forgets its exclusions when saved, and its clipping depends on the number of replicas.
 
     Args:
-        rate_shares: For each trainable variable, its share of the learning rate.
-        backbone_share: Without those, as in older snapshots: the one share of all the backbone's variables.
+        rate_shares: The multiplier of the learning rate for each trainable variable. Snapshots hold it by this name.
+        backbone_share: In older snapshots, the one multiplier for all that is not named neck_* or head_*.
     """
 
     def __init__(
@@ -38,23 +38,27 @@ class DetectorAdamW(OpenAdam):
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
-        self.rate_shares = tuple(rate_shares)
+        self.lr_multipliers = tuple(rate_shares)
         self.backbone_share = backbone_share
         self.kernel_decay = kernel_decay
         self.max_norm = max_norm
 
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
-            if len(self.rate_shares) != len(variables):
-                self.rate_shares = tuple(self.backbone_share if is_backbone(each.path) else 1.0 for each in variables)
+            if len(self.lr_multipliers) != len(variables):
+                is_own = re.compile("(^|/)(neck|head)_").search
+                self.lr_multipliers = tuple(1.0 if is_own(each.path) else self.backbone_share for each in variables)
             super().build(variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        share, gradient = self.rate_shares[self.index_of(variable)], ops.convert_to_tensor(gradient, sparse=False)
+        multiplier, gradient = (
+            self.lr_multipliers[self.index_of(variable)],
+            ops.convert_to_tensor(gradient, sparse=False),
+        )
         # At a pretrained backbone's rate, decay would change next to nothing, at the cost of a pass over its weights.
-        if share == 1 and len(variable.shape) > 1:
+        if multiplier == 1 and len(variable.shape) > 1:
             self.assign_sub(variable, variable * (learning_rate * self.kernel_decay))
-        adam_update(self, variable, self.moments_of(variable), gradient, learning_rate * share)
+        adam_update(self, variable, self.moments_of(variable), gradient, learning_rate * multiplier)
 
     def after_all_reduce(self, gradients: tuple[Any, ...]) -> list[Any]:
         norm = ops.sqrt(sum(ops.sum(ops.square(gradient)) for gradient in gradients))
@@ -62,8 +66,8 @@ class DetectorAdamW(OpenAdam):
         return [gradient * scale for gradient in gradients]
 
     def get_config(self) -> dict[str, Any]:
-        names = ("rate_shares", "backbone_share", "kernel_decay", "max_norm")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        settings = {name: getattr(self, name) for name in ("backbone_share", "kernel_decay", "max_norm")}
+        return super().get_config() | settings | {"rate_shares": self.lr_multipliers}
 
 
 @keras.saving.register_keras_serializable("boxwright", "DetectorMuon")
@@ -77,7 +81,7 @@ class DetectorMuon(DetectorAdamW):
         super().__init__(kernel_decay=kernel_decay, **kwargs)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        if self.rate_shares[self.index_of(variable)] < 1 or len(variable.shape) < 2:
+        if self.lr_multipliers[self.index_of(variable)] < 1 or len(variable.shape) < 2:
             super().update_step(gradient, variable, learning_rate)
             return
         stored, _ = self.moments_of(variable)

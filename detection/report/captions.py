@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from detection import console
+from detection.utils import console
 from eval.geometry import area
 
 Colour = tuple[int, int, int]

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from detection.report.captions import Colour, Mark, write_banner, write_captions
-from detection.storage import atomic, explained_write_errors
+from detection.utils.storage import atomic, explained_write_errors
 from eval.geometry import area
 from eval.metrics.voc import FALSE_ALARM, judge
 from eval.types import Detections, ImageResult, Truth

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from detection.data.dataset import Record
 from eval.analysis.figures import Analysis, analyze
-from eval.scoring import Rules
+from eval.scoring import EvalConfig
 from eval.types import ImageId, Results
 
 
 def analyze_records(
     results: Results,
     class_names: Sequence[str],
-    rules: Rules,
+    eval_config: EvalConfig,
     records: Mapping[ImageId, Record],
     score_threshold: float | None = None,
 ) -> Analysis:
     """As `analyze`, with near-duplicates drawn together and a `file` beside every image id."""
     groups = {key: record.group or record.name for key, record in records.items()}
-    analysis = analyze(results, class_names, rules, groups, score_threshold)
+    analysis = analyze(results, class_names, eval_config, groups, score_threshold)
     for row in (*analysis.figures["worst_images"], *analysis.figures["label_mistakes"]):
         row["file"] = records[row["image_id"]].name
     return analysis

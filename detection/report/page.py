@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from detection.boxes import Size
 from detection.data.checks.advice import small_objects
 from detection.data.dataset import Record
-from detection.errors import InputError
 from detection.report.captions import Mark
 from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, as_jpeg, draw, draw_comparison
 from detection.report.plots import draw_plots
-from detection.storage import write_text
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
+from detection.utils.storage import write_text
 from eval.analysis.figures import Analysis
 from eval.types import ImageId, Results
 
@@ -60,14 +60,14 @@ def write_report(
 
     `resized_to` is the size at which the model saw the images, where that is known and they were not tiled.
     """
-    figures, rules = analysis.to_dict(), analysis.scores.rules
+    figures, eval_config = analysis.to_dict(), analysis.scores.eval_config
     names, threshold = list(figures["per_class"]), figures["score_threshold"]
     worst = [dict(row) for row in figures["worst_images"]]
     mistakes = [dict(row) for row in figures["label_mistakes"][:_LISTED_MISTAKES]]
     for row in worst:
         if (image := _image(records[row["image_id"]])) is not None:
             row["picture"] = _jpeg(
-                draw_comparison(image, results[row["image_id"]], names, threshold, 640, rules.hit_iou)
+                draw_comparison(image, results[row["image_id"]], names, threshold, 640, eval_config.hit_iou)
             )
     for row in mistakes[:_PICTURED_MISTAKES]:
         if (image := _image(records[row["image_id"]])) is not None:
@@ -78,7 +78,7 @@ def write_report(
         path,
         "page.html",
         f=figures,
-        rules=rules,
+        eval_config=eval_config,
         subject=subject,
         split=split,
         run=run,

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from detection import console
 from detection.data.dataset import Dataset
 from detection.data.formats.writing import UniqueStems
 from detection.data.problems import Problem
 from detection.report.drawing import draw_truth, foreign_stems, save_picture
+from detection.utils import console
 
 PREVIEW_IMAGES = 50
 _MARK = b"drawn by boxwright check"

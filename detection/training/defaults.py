@@ -10,9 +10,11 @@ from detection.config.options import OWN_BACKBONE, Config, Options
 from detection.config.presets import preset_named
 from detection.data.batches.sizes import choose_max_detections, choose_sizes
 from detection.data.batches.training import repeated_indices
+from detection.data.checks.advice import mirrored_classes
 from detection.data.dataset import Dataset
 from detection.data.formats.sample import SAMPLE_EPOCHS
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.errors import InputError
 
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
 _STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
@@ -30,6 +32,12 @@ def resolve_weights(options: Options) -> str:
         return choose_weights(options.backbone, options.weights)
     except WeightsError as error:
         raise InputError(str(error)) from error
+
+
+def without_harmful_flip(options: Options, dataset: Dataset) -> Options:
+    if twins := mirrored_classes(dataset.class_names).get("h"):
+        console.say(f"Images are not mirrored (--flip none), since that would swap {twins[0]} and {twins[1]}.")
+    return replace(options, flip="none") if twins else options
 
 
 def resolve(options: Options, dataset: Dataset, *, on_cpu: bool = False) -> Config:
@@ -51,8 +59,6 @@ def resolve(options: Options, dataset: Dataset, *, on_cpu: bool = False) -> Conf
         raise InputError(
             "There are no validation boxes to score. Check --val-split, raise --val-fraction, or use --no-evaluation."
         )
-    if config.views and not config.freeze_backbone:
-        raise InputError("--views stores the features of a backbone that does not change. Add --freeze-backbone.")
     patience = config.patience
     if patience is None and epochs and config.time_limit is None:
         patience = default_patience(epochs, config.eval_every)

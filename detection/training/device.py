@@ -1,22 +1,18 @@
 """What a run takes from the machine before its plan is made: the backend, and the defaults that suit its devices."""
 
 import sys
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
-from detection import console
 from detection.backend.cluster import Worker
 from detection.backend.hardware import cpu_has_bfloat16, gpu_defaults, nvidia_gpus, why_gpus_are_missing
 from detection.backend.startup import backend_name, require_tensorflow, start_backend
 from detection.config.options import Options
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.errors import InputError
 
 _APPLE_BATCH_SIZE = 8  # its memory is the machine's, which has 8 GB at least
-
-
-class DeviceDefaults(NamedTuple):
-    options: dict[str, Any]
-    on_cpu: bool = False  # on one machine's CPU, where a preset may take smaller images
 
 
 def refuse_what_the_backend_lacks(options: Options, worker: Worker) -> None:
@@ -37,29 +33,28 @@ def start_on_devices(options: Options, *, never_one_image: bool) -> int:
     return len(use_gpus(options.devices))
 
 
-def device_defaults(options: Options, chosen: Mapping[str, Any], worker: Worker) -> DeviceDefaults:
-    """Return the defaults for this machine's GPUs or else its CPU, and warn where a GPU cannot be used."""
+def with_device_defaults(options: Options, worker: Worker, *, fixed: Collection[str]) -> tuple[Options, bool]:
+    """Fill in what suits this machine, but for the `fixed` options. Also tell whether it is one machine's CPU."""
+    defaults = _gpu_defaults(options)
+    if worker.world_size > 1:  # workers must agree, whatever their hardware
+        return options, False
+    on_cpu = defaults is None
+    if defaults is None:
+        gains = options.preset and backend_name() == "tensorflow" and cpu_has_bfloat16()
+        defaults = {"precision": "mixed_bfloat16"} if gains else {}
+    if "steps_per_epoch" in fixed:  # which would be rounded up
+        defaults.pop("steps_per_execution", None)
+    return replace(options, **{name: value for name, value in defaults.items() if name not in fixed}), on_cpu
+
+
+def _gpu_defaults(options: Options) -> dict[str, Any] | None:
+    """Return None where no GPU is used, and warn where one cannot be."""
     may_be_apple = sys.platform == "darwin" and backend_name() == "torch"
     if options.devices != "cpu" and may_be_apple and start_on_devices(options, never_one_image=False):
-        return DeviceDefaults({"batch_size": _APPLE_BATCH_SIZE})
+        return {"batch_size": _APPLE_BATCH_SIZE}
     if options.devices == "cpu" or not (gpus := nvidia_gpus()):
-        return _cpu_defaults(options, worker)
-    if not (count := start_on_devices(options, never_one_image=False)):
-        console.warn(
-            f"This machine has a GPU, {gpus[0].name}, which is unused. {why_gpus_are_missing(0, backend_name())}"
-        )
-        return _cpu_defaults(options, worker)
-    if worker.world_size > 1:  # workers must agree, whatever their cards
-        return DeviceDefaults({})
-    defaults = gpu_defaults(gpus, count)
-    if "steps_per_epoch" in chosen:  # which would be rounded up
-        del defaults["steps_per_execution"]
-    return DeviceDefaults(defaults)
-
-
-def _cpu_defaults(options: Options, worker: Worker) -> DeviceDefaults:
-    if worker.world_size > 1:
-        return DeviceDefaults({})
-    # A step of `accurate` is mostly the backbone's large products, which bfloat16 instructions halve.
-    gains = options.preset == "accurate" and not options.freeze_backbone and backend_name() == "tensorflow"
-    return DeviceDefaults({"precision": "mixed_bfloat16"} if gains and cpu_has_bfloat16() else {}, on_cpu=True)
+        return None
+    if count := start_on_devices(options, never_one_image=False):
+        return gpu_defaults(gpus, count)
+    console.warn(f"This machine has a GPU, {gpus[0].name}, which is unused. {why_gpus_are_missing(0, backend_name())}")
+    return None

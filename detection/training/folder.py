@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +11,12 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from detection.config.options import Config, Options
-from detection.errors import InputError
-from detection.snapshot import SUFFIXES
-from detection.snapshot_index import INDEX_FILE
-from detection.storage import explained_write_errors, remove_drafts, write_text
+from detection.config.options import Config
+from detection.snapshots.files import SUFFIXES
+from detection.snapshots.index import INDEX_FILE
 from detection.training.state import HISTORY_FILE, STATE_FOLDER, read_state
+from detection.utils.errors import InputError
+from detection.utils.storage import explained_write_errors, remove_drafts, write_text
 
 CONFIG_FILE = "config.yaml"
 REPORT_FILE = "report.html"
@@ -26,10 +26,10 @@ _RUNS = Path("snapshots")
 class RunFolder(ExitStack):
     """Holds a run's folder locked. Only the chief writes there; a new folder is made last, by `claim`."""
 
-    def __init__(self, options: Options, *, is_chief: bool) -> None:
+    def __init__(self, chosen: Mapping[str, Any], *, is_chief: bool) -> None:
         super().__init__()
-        self.path = _existing_folder(options)
-        self._resume, self._is_chief = options.resume, is_chief
+        self.path = _existing_folder(chosen)
+        self._resume, self._is_chief = chosen.get("resume", False), is_chief
         self._is_locked = bool(self.path and self.path.exists() and is_chief)
         if self.path and self._is_locked:
             self.enter_context(locked(self.path))
@@ -50,16 +50,16 @@ class RunFolder(ExitStack):
         return self.path if self._is_chief else None
 
 
-def _existing_folder(config: Options) -> Path | None:
+def _existing_folder(chosen: Mapping[str, Any]) -> Path | None:
     """Return the folder that was asked for, or with --resume that of the newest run on this data."""
-    if config.snapshot_path:
-        return Path(config.snapshot_path).expanduser()
-    files = sorted(_RUNS.glob(f"*/{CONFIG_FILE}"), key=lambda file: file.stat().st_mtime_ns) if config.resume else []
-    for file in reversed(files):
+    if chosen.get("snapshot_path"):
+        return Path(chosen["snapshot_path"]).expanduser()
+    files, data = list(_RUNS.glob(f"*/{CONFIG_FILE}")) if chosen.get("resume") else [], chosen.get("data")
+    for file in sorted(files, key=lambda file: -file.stat().st_mtime_ns):
         with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
             stored = yaml.safe_load(file.read_bytes())
-            is_taught_alike = config.data or stored.get("unlabelled") == config.to_dict()["unlabelled"]
-            if stored["format"] == config.format and _real(stored["data"]) == _real(config.data) and is_taught_alike:
+            is_taught_alike = data or tuple(stored.get("unlabelled") or ()) == chosen.get("unlabelled", ())
+            if stored["format"] == chosen.get("format") and _real(stored["data"]) == _real(data) and is_taught_alike:
                 return file.parent
     return None
 

@@ -9,10 +9,11 @@ import numpy as np
 from keras import ops
 
 from detection.backend.current import image_function
-from detection.boxes import PAD_VALUE, Size
 from detection.data.batches.features import FeatureLayout
-from detection.model.network import computing_in, split_at_features
-from detection.parallel import core_count
+from detection.model.network import computing_in
+from detection.model.spec import ModelSpec
+from detection.utils.boxes import PAD_VALUE, Size
+from detection.utils.parallel import core_count
 
 MapsFunction = Callable[[np.ndarray], list[np.ndarray]]
 
@@ -20,19 +21,19 @@ MapsFunction = Callable[[np.ndarray], list[np.ndarray]]
 class FrozenBackbone:
     """Calling it gives a network's features. `from_features` is the rest of the network."""
 
-    def __init__(self, network: Any, canvas: Size, *, on_cpu: bool = True) -> None:
+    def __init__(self, spec: ModelSpec, network: Any, canvas: Size, *, on_cpu: bool = True) -> None:
         self._on_cpu = on_cpu
-        self._backbone, head = split_at_features(network)
+        self._backbone, head = spec.split(network)
         self._takes_any_size = self._backbone.inputs[0].shape[1] is None
-        self.set_precision("float32")
+        self.set_precision(int8=False)
         blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
         strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
         self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
         self._blank = np.concatenate([x.reshape(1, -1) for x in blank], axis=1)
         self.from_features = lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
 
-    def set_precision(self, precision: str) -> None:
-        self._maps = maps_function(self._backbone, precision, on_cpu=self._on_cpu)
+    def set_precision(self, *, int8: bool) -> None:
+        self._maps = maps_function(self._backbone, int8=int8, on_cpu=self._on_cpu)
 
     def __call__(self, images: np.ndarray, extent: Size | None = None) -> np.ndarray:
         """Return [batch, size] features. What lies beyond `extent` is not computed, but taken from a blank canvas."""
@@ -45,16 +46,15 @@ class FrozenBackbone:
         return flat
 
 
-def maps_function(backbone: keras.Model, precision: str, *, on_cpu: bool = True) -> MapsFunction:
-    """Compile a backbone. `precision` is float32, mixed_bfloat16, or on a CPU int8 for a transformer's blocks."""
-    policy = "float32" if precision == "int8" else precision
-    if on_cpu and policy == "float32" and keras.backend.backend() == "tensorflow":
+def maps_function(backbone: keras.Model, *, int8: bool, on_cpu: bool = True) -> MapsFunction:
+    """Compile a backbone. `int8` applies to a transformer's blocks, on a CPU under TensorFlow."""
+    if on_cpu and keras.backend.backend() == "tensorflow":
         from detection.export.onnx_transformer import with_blocks_replaced
 
-        backbone = with_blocks_replaced(backbone, _in_onnx_runtime, int8=precision == "int8")
+        backbone = with_blocks_replaced(backbone, _in_onnx_runtime, int8=int8)
 
     def features(images: Any) -> dict[str, Any]:
-        with computing_in(policy, backbone):
+        with computing_in("float32", backbone):
             maps = keras.tree.flatten(backbone(ops.cast(images, "float32"), training=False))
         return {str(level): ops.cast(x, "float32") for level, x in enumerate(maps)}
 

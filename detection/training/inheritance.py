@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detection import console
-from detection.card import Card
+from detection.config.card import Card
 from detection.config.options import OWN_BACKBONE, Options, Scope
 from detection.config.parsing import NAMED_WEIGHTS, exact_size, flag, make_options, options_in, parse_size
-from detection.errors import InputError
 from detection.inference.runtimes import OPENERS, is_saved_model
-from detection.snapshot import SUFFIXES, find_snapshot, read_card
+from detection.snapshots.files import SUFFIXES, find_snapshot, read_card
 from detection.training.defaults import resolve_weights
+from detection.utils import console
+from detection.utils.errors import InputError
 
 if TYPE_CHECKING:
     from detection.training.own_backbone import OwnBackbone

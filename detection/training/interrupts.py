@@ -4,8 +4,8 @@ import signal
 from contextlib import AbstractContextManager
 from typing import Any
 
-from detection.errors import Terminated
-from detection.signals import ENDING_SIGNALS, handling
+from detection.utils.errors import Terminated
+from detection.utils.signals import ENDING_SIGNALS, handling
 
 
 class Interrupts:

@@ -8,25 +8,25 @@ from typing import Any
 import keras
 
 from backbones import WeightsError
-from backbones.catalog import CATALOG, BackboneSpec
-from detection import console
 from detection.backend.private import all_layers
-from detection.card import Card
+from detection.config.card import Card
 from detection.config.options import Config
-from detection.config.parsing import gather
+from detection.config.parsing import validate_options
 from detection.data.dataset import Dataset
 from detection.data.splits.public import as_dataset
-from detection.errors import InputError
-from detection.model.network import CLASS_LAYER, FLOAT32_LAYERS, backbone_layers, build_network, layers_up_to
+from detection.model.network import build_network
 from detection.model.optimizer import DetectorAdamW, DetectorMuon, ReplicaLossScale
 from detection.model.prediction_model import PredictionModel
-from detection.model.pretrained_heads import load_pretrained_head, pretrained_head
+from detection.model.pretrained_heads import load_pretrained_head
+from detection.model.spec import ModelSpec
 from detection.model.training_model import TrainingModel
-from detection.snapshot import load_network
+from detection.snapshots.files import load_network
 from detection.training.defaults import resolve
 from detection.training.inheritance import inherit
 from detection.training.own_backbone import OwnBackbone
 from detection.training.plan import make_card, take_backbone
+from detection.utils import console
+from detection.utils.errors import InputError
 
 
 def build_models(
@@ -53,7 +53,8 @@ def build_models(
     chosen: dict[str, Any] = {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "lr": lr}
     chosen |= {"image_size": image_size, "freeze_backbone": freeze_backbone, "max_detections": max_detections}
     own = take_backbone(chosen)
-    options, parent, earlier = inherit(as_dataset(dataset).options | gather(chosen) | {"evaluation": False}, own)
+    chosen = as_dataset(dataset).options | validate_options(chosen) | {"evaluation": False}
+    options, parent, earlier = inherit(chosen, own)
     config = resolve(options, dataset)
     card = make_card(config, dataset, earlier)
     return compile_models(make_network(config, card.class_names, parent, own), card, config, jit_compile="auto")
@@ -65,7 +66,7 @@ def compile_models(
     model = TrainingModel(network, card)
     # The step schedule is the classic recipe: Adam, at rates that are low enough for any backbone.
     is_classic = config.schedule == "step"
-    multipliers = {} if is_classic or _learns_from_scratch(network, config) else _lr_multipliers(network, _spec(config))
+    multipliers = {} if is_classic or _learns_from_scratch(network, model.spec) else model.spec.lr_multipliers(network)
     optimizer = (DetectorAdamW if is_classic else DetectorMuon)(
         learning_rate=config.lr,
         rate_shares=[multipliers.get(id(variable), 1.0) for variable in model.trainable_variables],
@@ -82,39 +83,39 @@ def make_network(
     config: Config, class_names: Sequence[str], parent: Path | None, own: OwnBackbone | None
 ) -> keras.Model:
     """Build a new network, or else load that of the snapshot `parent`; and freeze what is not to learn."""
+    spec, images = ModelSpec.of(vars(config)), keras.Input((None, None, 3), name="images")
     if parent:
-        return _fine_tuned_network(config, class_names, parent, own)
-    images, spec = keras.Input((None, None, 3), name="images"), _spec(config)
-    options = {name: getattr(config, name) for name in ("fpn", "n_stage", "min_stride", "width")}
+        return _fine_tuned_network(spec, config, class_names, parent, own)
     try:
         with _precision(config.precision):
-            backbone = own.build() if own else keras.Model(images, spec.apply(config.backbone, config.weights, images))
-            network = build_network(backbone, own.strides if own else spec.strides, len(class_names), **options)
+            if own:
+                network = build_network(spec, own.build(), own.strides, len(class_names))
+            else:
+                backbone = keras.Model(images, spec.backbone_spec.apply(spec.backbone, spec.weights, images))
+                network = build_network(spec, backbone, spec.backbone_spec.strides, len(class_names))
     except WeightsError as error:
         raise InputError(str(error)) from error
-    if head := pretrained_head(config):
-        known = load_pretrained_head(network, head, class_names)
-        if config.verbose:
-            console.say(f"The neck and the head are pretrained.{f' They know {console.some(known)}.' * bool(known)}")
-    _freeze(network, config)
+    if (known := load_pretrained_head(network, spec, class_names)) is not None and config.verbose:
+        console.say(f"The neck and the head are pretrained.{f' They know {console.some(known)}.' * bool(known)}")
+    _freeze(network, spec, config)
     return network
 
 
 def _fine_tuned_network(
-    config: Config, class_names: Sequence[str], snapshot: Path, own: OwnBackbone | None
+    spec: ModelSpec, config: Config, class_names: Sequence[str], snapshot: Path, own: OwnBackbone | None
 ) -> keras.Model:
     """Return the snapshot's own graph, with room for these classes. Those that it knows keep their weights."""
     parent, card = load_network(snapshot, own.custom_objects if own else None)
     for layer in parent.layers[1:]:
-        if layer.name not in FLOAT32_LAYERS:
+        if layer.name not in spec.float32_layers:
             layer.dtype_policy = config.precision
-    was_partly_frozen = card.config.get("trainable_stages") and not _learns_from_scratch(parent, config)
-    for layer in (inner for outer in backbone_layers(parent) for inner in all_layers(outer)):
-        if card.config.get("freeze_backbone") or was_partly_frozen:
+    was_partly_frozen = card.config.get("trainable_stages") and not _learns_from_scratch(parent, spec)
+    if card.config.get("freeze_backbone") or was_partly_frozen:
+        for layer in (inner for outer in spec.backbone_layers(parent) for inner in all_layers(outer)):
             layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
-    _freeze(parent, config)
+    _freeze(parent, spec, config)
 
-    old = parent.get_layer(CLASS_LAYER)
+    old = parent.get_layer(spec.class_layer)
     new = type(old).from_config(old.get_config() | {"filters": len(class_names)})
     network = keras.models.clone_model(parent, clone_function=lambda layer: new if layer is old else layer)
     weights = new.get_weights()
@@ -131,34 +132,21 @@ def _fine_tuned_network(
     return network
 
 
-def _spec(config: Config) -> BackboneSpec:
-    return CATALOG.get(config.backbone) or BackboneSpec(module="")
-
-
-def _lr_multipliers(network: keras.Model, spec: BackboneSpec) -> dict[int, float]:
-    """Return the multiplier of the learning rate for each of a pretrained backbone's variables, by its id."""
-    multipliers = {id(variable): spec.lr_multiplier for layer in backbone_layers(network) for variable in layer.weights}
-    for depth, stage in enumerate(reversed(spec.stages) if spec.layer_decay < 1 else ()):
-        variables = (variable for layer in layers_up_to(network, stage) for variable in layer.weights)
-        multipliers |= dict.fromkeys(map(id, variables), spec.lr_multiplier * spec.layer_decay**depth)
-    return multipliers
-
-
-def _learns_from_scratch(network: keras.Model, config: Config) -> bool:
+def _learns_from_scratch(network: keras.Model, spec: ModelSpec) -> bool:
     """Tell whether the backbone began with random weights. In a snapshot, only such a one has live batch norm."""
-    layers = (inner for outer in backbone_layers(network) for inner in all_layers(outer))
-    return config.weights == "none" or any(
-        layer.trainable for layer in layers if isinstance(layer, keras.layers.BatchNormalization)
+    return spec.weights == "none" or any(
+        isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        for outer in spec.backbone_layers(network)
+        for layer in all_layers(outer)
     )
 
 
-def _freeze(network: keras.Model, config: Config) -> None:
-    frozen, spec = backbone_layers(network) if config.freeze_backbone else [], _spec(config)
-    count = max(spec.frozen_stages, len(spec.stages) - (config.trainable_stages or len(spec.stages)))
-    if count and not (frozen or _learns_from_scratch(network, config)):
-        frozen = layers_up_to(network, spec.stages[count - 1])
-    for layer in frozen:
-        layer.trainable = False
+def _freeze(network: keras.Model, spec: ModelSpec, config: Config) -> None:
+    total = len(spec.backbone_spec.stages)
+    stages = max(spec.backbone_spec.frozen_stages, total - (config.trainable_stages or total))
+    if config.freeze_backbone or (stages and not _learns_from_scratch(network, spec)):
+        for layer in spec.backbone_layers(network, None if config.freeze_backbone else stages):
+            layer.trainable = False
 
 
 @contextmanager

@@ -9,11 +9,11 @@ import numpy as np
 
 from backbones.layers import padded
 from detection.backend.private import all_layers
-from detection.boxes import Size
-from detection.errors import InputError, explained_failure
 from detection.model.layers import NestedBackbone
 from detection.model.network import set_weights
-from detection.snapshot import network_from_config
+from detection.snapshots.files import network_from_config
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError, explained_failure
 
 _PROBE = Size(256, 256)
 _CONTRACT = (

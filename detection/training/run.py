@@ -2,20 +2,27 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from detection.backend.cluster import Worker
 from detection.backend.startup import start_backend
-from detection.config.parsing import gather, make_options
+from detection.config.card import Card
+from detection.config.parsing import validate_options, with_absolute_paths
 from detection.data.dataset import Dataset
 from detection.data.formats.discovery import format_and_data
+from detection.data.splits.loading import load_for_training
 from detection.data.splits.public import data_options
-from detection.errors import InputError
-from detection.training.device import device_defaults, refuse_what_the_backend_lacks, start_on_devices
+from detection.training.defaults import resolve, without_harmful_flip
+from detection.training.device import refuse_what_the_backend_lacks, start_on_devices, with_device_defaults
 from detection.training.folder import RunFolder
+from detection.training.inheritance import inherit
 from detection.training.outcome import Run
-from detection.training.plan import UserParts, make_plan, take_backbone
+from detection.training.plan import Plan, UserParts, describe_plan, make_plan, take_backbone
+from detection.training.refusals import refuse_changes, refuse_unlogged_monitor, refuse_unusable_options
+from detection.training.teaching import Teaching
+from detection.utils.errors import InputError
 
 
 def train(
@@ -48,7 +55,7 @@ def train(
         raise InputError(f"`callbacks` is a list of Keras callbacks, not {callbacks!r}.")
     backbone = take_backbone(options)
     chosen, rows = data_options(format, data, options)
-    return run_training(gather(chosen, config), UserParts(rows, backbone, augment, listed), started)
+    return run_training(validate_options(chosen, config), UserParts(rows, backbone, augment, listed), started)
 
 
 def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *, owns_process: bool = False) -> Run:
@@ -56,14 +63,9 @@ def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *,
     worker = Worker.from_environment()
     if chosen.get("data") and not chosen.get("format"):  # a config file's
         chosen = {**chosen, "format": format_and_data(None, chosen["data"])[0]}
-    options = make_options(chosen)
-    refuse_what_the_backend_lacks(options, worker)
-    with RunFolder(options, is_chief=worker.is_chief) as folder:
-        state, defaults = folder.read_state(), device_defaults(options, chosen, worker)
-        if options.teacher and not state:  # it runs while the plan is made
-            start_on_devices(options, never_one_image=owns_process and options.batch_size >= 2)
-        wanted = chosen if state else defaults.options | dict(chosen)
-        plan = make_plan(wanted, state, folder.path, parts, on_cpu=defaults.on_cpu)
+    with RunFolder(with_absolute_paths(chosen), is_chief=worker.is_chief) as folder:
+        saved = folder.read_state()
+        plan = prepare_run(chosen, parts, worker, saved, folder.path, owns_process=owns_process)
         if plan.teaching:  # whose time would leave a short run none
             started = time.monotonic()
         start_backend(never_one_image=owns_process and plan.config.batch_size >= 2 * worker.world_size)
@@ -72,11 +74,48 @@ def run_training(chosen: Mapping[str, Any], parts: UserParts, started: float, *,
         from detection.training.learner import Learner
 
         with running(plan.config, worker) as strategy:
-            learner = Learner(plan, state, strategy)
-            run = fitting.start_run(plan, state, strategy, folder.claim(plan.name), started)
-            if plan.teaching and run.folder:
-                plan.teaching.save(run.folder)
-            wiring = fitting.wire(run, learner, state)
-            del state  # it holds a second copy of all weights
-            has_trained = fitting.fit(run, learner, wiring)
-            return summary.finish(run, learner, wiring, has_trained=has_trained)
+            learner = Learner(plan, saved, strategy)
+            context = fitting.start_run(plan, saved, strategy, folder.claim(plan.name), started)
+            if plan.teaching and context.folder:
+                plan.teaching.save(context.folder)
+            wiring = fitting.wire(context, learner, saved)
+            del saved  # it holds a second copy of all weights
+            has_trained = fitting.fit(context, learner, wiring)
+            return summary.finish(context, learner, wiring, has_trained=has_trained)
+
+
+def prepare_run(
+    chosen: Mapping[str, Any],
+    parts: UserParts,
+    worker: Worker,
+    saved: dict[str, Any] | None = None,
+    folder: Path | None = None,
+    *,
+    owns_process: bool = False,
+) -> Plan:
+    """Resolve the options, load the data, ask the teacher, and make the plan. `saved` is a resumed run's state."""
+    resumed = Card.from_json(saved["card"], folder) if saved else None
+    options, parent, earlier = inherit(chosen, parts.backbone, resumed)
+    refuse_what_the_backend_lacks(options, worker)
+    refuse_unusable_options(options, parts, chosen)
+    options, on_cpu = with_device_defaults(options, worker, fixed=vars(options) if resumed else chosen)
+
+    teaching = None
+    if options.teacher:
+        start_on_devices(options, never_one_image=owns_process and options.batch_size >= 2)
+        teaching = Teaching(options, folder if resumed and resumed.config.get("teacher") else None)
+    if not (options.evaluation or options.val_loss or "val_fraction" in chosen or resumed):
+        options = replace(options, val_fraction=0)
+    dataset = None if options.has_no_labels else load_for_training(options, parts.rows, earlier)
+    dataset = teaching.teach(dataset, earlier) if teaching else dataset
+    assert dataset is not None
+
+    if "flip" not in chosen and not resumed:
+        options = without_harmful_flip(options, dataset)
+    plan = make_plan(resolve(options, dataset, on_cpu=on_cpu), dataset, parent, earlier, parts, teaching)
+    if saved and resumed:
+        refuse_changes(plan, resumed, saved["fingerprint"], folder)
+    else:
+        refuse_unlogged_monitor(plan)
+    describe_plan(plan)
+    return plan

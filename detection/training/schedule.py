@@ -5,7 +5,7 @@ import math
 from detection.callbacks.step_schedule import scheduler
 from detection.config.options import Config
 from detection.training.defaults import default_patience
-from detection.training.state import Position
+from detection.training.state import TrainerState
 
 _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.08, 500
 _FINAL_RATE_SHARE = 0.02
@@ -36,57 +36,57 @@ class Schedule:
         self._validation_images = validation_images
         self.first_step = config.initial_epoch * self._steps_per_epoch
 
-    def patience(self, position: Position) -> int:
+    def patience(self, state: TrainerState) -> int:
         config = self._config
         if config.patience is not None:
             return config.patience
         # Only a timed run leaves it open. The first epochs show how many there will be, the same after any restart.
-        seconds = min((row["seconds"] for row in position.history[:2]), default=math.inf)
+        seconds = min((row["seconds"] for row in state.history[:2]), default=math.inf)
         epochs = 60 * (config.time_limit or 0) / max(seconds, 0.01)
         return default_patience(min(epochs, config.epochs or math.inf), config.eval_every)
 
-    def limits(self, position: Position) -> dict[str, float | None]:
+    def limits(self, state: TrainerState) -> dict[str, float | None]:
         config = self._config
-        return {"epochs": config.epochs, "time_limit": config.time_limit, "patience": self.patience(position)}
+        return {"epochs": config.epochs, "time_limit": config.time_limit, "patience": self.patience(state)}
 
-    def has_ended(self, position: Position) -> bool:
+    def has_ended(self, state: TrainerState) -> bool:
         """Tell whether the run is over. One that ended goes on only under a higher limit, and if all leave it room."""
-        if position.epoch >= (self._config.epochs or math.inf):
+        if state.epoch >= (self._config.epochs or math.inf):
             return True
-        if position.tally.steps == 0 and position.elapsed >= 60 * (self._config.time_limit or math.inf):
+        if state.epoch_stats.steps == 0 and state.elapsed >= 60 * (self._config.time_limit or math.inf):
             return True
-        before, now = position.ended_under, self.limits(position)
+        before, now = state.ended_under, self.limits(state)
         pairs = ((now[name], limit) for name, limit in (before or {}).items())
         return before is not None and not any(new is not None and old is not None and new > old for new, old in pairs)
 
-    def share_of_steps(self, position: Position) -> float:
-        done = position.epoch + position.tally.steps / self._steps_per_epoch
+    def share_of_steps(self, state: TrainerState) -> float:
+        done = state.epoch + state.epoch_stats.steps / self._steps_per_epoch
         return done / self._config.epochs if self._config.epochs else 0.0
 
-    def share_of_time(self, position: Position) -> float:
+    def share_of_time(self, state: TrainerState) -> float:
         """Return the share of the time that is used: 1 when only the time for a last evaluation is left."""
-        if self._config.time_limit is None or position.training_began is None:
+        if self._config.time_limit is None or state.training_began is None:
             return 0.0
-        closing, tally = position.closing_seconds, position.tally
+        closing, stats = state.closing_seconds, state.epoch_stats
         if closing is None:  # a guess: tracing, then forward passes in float32, which cost most of a cheap step
-            per_image = tally.step_seconds / max(tally.timed_steps, 1) / self._config.batch_size
+            per_image = stats.step_seconds / max(stats.timed_steps, 1) / self._config.batch_size
             is_cheap = self._config.freeze_backbone or self._config.precision != "float32"
             closing = 3 + per_image * (0.9 if is_cheap else 0.5) * self._validation_images
-        span = 60 * self._config.time_limit - closing - _CLOSING_SECONDS - position.training_began
-        return (position.elapsed - position.training_began) / span if span > 0 else 1.0
+        span = 60 * self._config.time_limit - closing - _CLOSING_SECONDS - state.training_began
+        return (state.elapsed - state.training_began) / span if span > 0 else 1.0
 
-    def progress(self, position: Position) -> float:
-        return min(1.0, max(self.share_of_steps(position), self.share_of_time(position)))
+    def progress(self, state: TrainerState) -> float:
+        return min(1.0, max(self.share_of_steps(state), self.share_of_time(state)))
 
-    def share_of_warm_up(self, position: Position) -> float:
+    def share_of_warm_up(self, state: TrainerState) -> float:
         if self._config.schedule == "step":
             return 1.0
         one_step = 1 / (self._config.epochs * self._steps_per_epoch) if self._config.epochs else 0
-        by_progress = (self.progress(position) + one_step) / _WARM_UP_SHARE
-        return min(1.0, max(by_progress, (position.step + 1) / _LONGEST_WARM_UP))
+        by_progress = (self.progress(state) + one_step) / _WARM_UP_SHARE
+        return min(1.0, max(by_progress, (state.step + 1) / _LONGEST_WARM_UP))
 
-    def learning_rate(self, position: Position) -> float:
+    def learning_rate(self, state: TrainerState) -> float:
         if self._config.schedule == "step":
-            return scheduler(position.epoch)
-        decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + math.cos(math.pi * self.progress(position))) / 2
-        return self._config.lr * self.share_of_warm_up(position) * decay
+            return scheduler(state.epoch)
+        decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + math.cos(math.pi * self.progress(state))) / 2
+        return self._config.lr * self.share_of_warm_up(state) * decay

@@ -3,15 +3,15 @@
 import csv
 import io
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from detection import console
-from detection.errors import InputError
-from detection.storage import explained_write_errors, read_tree, remove_unless_open, write_text, write_tree
+from detection.utils import console
+from detection.utils.errors import InputError
+from detection.utils.storage import explained_write_errors, read_tree, remove_unless_open, write_text, write_tree
 
 HISTORY_FILE = "history.csv"
 STATE_FOLDER = "state"
@@ -22,7 +22,7 @@ _FIRST_COLUMNS = ("epoch", "loss", "class_loss", "box_loss", "learning_rate", "m
 
 
 @dataclass(kw_only=True)
-class EpochTotals:
+class EpochStats:
     """What the current epoch has done so far."""
 
     steps: int = 0
@@ -42,26 +42,28 @@ class EpochTotals:
 
 
 @dataclass(kw_only=True)
-class Position:
-    """A field that is added later needs a default, so that older runs still resume."""
+class TrainerState:
+    """Where a run stands. A field that is added later needs a default, so that older runs still resume."""
 
     run_id: str
     epoch: int = 0  # those finished
     step: int = 0  # over the whole run; it decides the batch
-    tally: EpochTotals = field(default_factory=EpochTotals)
+    epoch_stats: EpochStats = field(default_factory=EpochStats)
     history: list[dict[str, float]] = field(default_factory=list)
     elapsed: float = 0.0  # seconds, over all starts
     training_began: float | None = None  # on the same clock
     closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
     stored_views: int = 0  # those whose features it trains on, over all images; 0 where it trains on pixels
-    bfloat16_views: bool = False  # whether they are computed in bfloat16, on a CPU that gains by it
-    int8_views: bool = False  # or in int8, on any other
     ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Position":
+    def from_dict(cls, stored: dict[str, Any]) -> "TrainerState":
         # The history is set apart, since conversion would turn its whole numbers into floats.
-        return replace(msgspec.convert(stored | {"history": []}, cls), history=stored["history"])
+        fields: dict[str, Any] = stored | {"history": [], "epoch_stats": stored["tally"]}
+        return replace(msgspec.convert(fields, cls), history=stored["history"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"tally" if name == "epoch_stats" else name: value for name, value in asdict(self).items()}
 
 
 def _state_files(folder: Path) -> list[Path]:

@@ -11,17 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from backbones.catalog import has_attention
-from detection import console
-from detection.backend.hardware import cpu_has_bfloat16
-from detection.boxes import PAD_VALUE, Size
 from detection.data.batches.features import ArrayStore, FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches, repeated_indices
-from detection.errors import InputError
-from detection.parallel import map_ahead
-from detection.training.callbacks.base import LiveRun
+from detection.training.callbacks.base import TrainContext
 from detection.training.frozen_backbone import FrozenBackbone
 from detection.training.learner import Learner
+from detection.utils import console
+from detection.utils.boxes import PAD_VALUE, Size
+from detection.utils.errors import InputError
+from detection.utils.parallel import map_ahead
 from eval.types import Batch
 
 _MOST_BYTES = 20 * 2**30
@@ -33,16 +31,20 @@ _FIXED_SECONDS = 12  # for compiling the step and ending the run, which neither 
 _CHUNK, _GROUP = 32, 4  # so many views are sorted by their shape, and go through the backbone in such groups
 
 
-def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held: ExitStack) -> FeatureBatches | None:
+def store_features(
+    context: TrainContext, learner: Learner, pixels: TrainingBatches, held: ExitStack
+) -> FeatureBatches | None:
     """Return batches of stored features, or None where the run trains on pixels. `held` removes the stores."""
-    config, position, images = run.plan.config, run.position, len(pixels.indices)
-    is_new = position.training_began is None
-    if not (count := _views_for_each_image(run, images) * images if is_new else position.stored_views):
+    config, state, images = context.plan.config, context.state, len(pixels.indices)
+    is_new = state.training_began is None
+    if not (count := _views_for_each_image(context, images) * images if is_new else state.stored_views):
         return None
-    backbone = FrozenBackbone(learner.model.network, pixels.image_size, on_cpu=not run.strategy.on_gpu)
+    backbone = FrozenBackbone(
+        learner.model.spec, learner.model.network, pixels.image_size, on_cpu=not context.strategy.on_gpu
+    )
     began = time.monotonic()
-    validation_views = len(repeated_indices(run.validation.records, run.plan.card.tile)) * config.evaluation
-    view_bytes, free = 2 * backbone.layout.size, shutil.disk_usage(run.folder or tempfile.gettempdir()).free
+    validation_views = len(repeated_indices(context.validation.records, context.plan.card.tile)) * config.evaluation
+    view_bytes, free = 2 * backbone.layout.size, shutil.disk_usage(context.folder or tempfile.gettempdir()).free
     room = min(_MOST_BYTES, free // 2) if is_new and config.views is None else free
     fitting = room // view_bytes - 2 * validation_views
     if fitting < (images if is_new and config.views is None else count):
@@ -59,20 +61,19 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
         )
 
     # Validation features stay float32, so that the logged mAP is the one that `evaluate` gives.
-    stores = [ArrayStore(run.folder, backbone.layout.size, kind) for kind in (np.float16, np.float32)]
+    stores = [ArrayStore(context.folder, backbone.layout.size, kind) for kind in (np.float16, np.float32)]
     for store in stores:
         held.callback(store.close)
     if config.evaluation:
-        run.validation.stored = _store_validation(run, backbone, stores[1])
+        context.validation.stored = _store_validation(context, backbone, stores[1])
     is_timed = is_new and config.time_limit is not None and config.views is None
-    if is_new and has_attention(config.backbone):
-        position.bfloat16_views, position.int8_views = cpu_has_bfloat16(), not cpu_has_bfloat16()
-    if position.int8_views or (position.bfloat16_views and cpu_has_bfloat16()):
-        backbone.set_precision("int8" if position.int8_views else "mixed_bfloat16")
-    views = _store_views(pixels, backbone, stores[0], count, config.workers, _time_left(run) if is_timed else math.inf)
-    position.stored_views = len(views)
+    backbone.set_precision(int8=True)
+    views = _store_views(
+        pixels, backbone, stores[0], count, config.workers, _time_left(context) if is_timed else math.inf
+    )
+    state.stored_views = len(views)
     if not is_new:  # the schedule goes on where it was
-        run.clock_zero += time.monotonic() - began
+        context.clock.zero += time.monotonic() - began
     if config.verbose:
         console.say(
             f"Stored {len(views):,} views of {console.count(images, 'image')} in {time.monotonic() - began:.0f} s."
@@ -86,31 +87,31 @@ def store_features(run: LiveRun, learner: Learner, pixels: TrainingBatches, held
     return FeatureBatches(pixels, backbone.layout, stores[0], views)
 
 
-def _views_for_each_image(run: LiveRun, images: int) -> int:
-    config = run.plan.config
+def _views_for_each_image(context: TrainContext, images: int) -> int:
+    config = context.plan.config
     if config.views is not None:
         return config.views
     # On a GPU the backbone is cheap, and several devices would each compute every view.
-    if not config.freeze_backbone or run.strategy.on_gpu or run.strategy.replicas > 1:
+    if not config.freeze_backbone or context.strategy.on_gpu or context.strategy.replicas > 1:
         return 0
     passes = (config.epochs or math.inf) * config.steps_per_epoch * config.batch_size / images
     return 0 if passes < 2 else math.ceil(min(passes / _PASSES_FOR_A_VIEW, _MOST_VIEWS))
 
 
-def _time_left(run: LiveRun) -> float:
-    return 60 * (run.plan.config.time_limit or math.inf) - (time.monotonic() - run.clock_zero) - _FIXED_SECONDS
+def _time_left(context: TrainContext) -> float:
+    return 60 * (context.plan.config.time_limit or math.inf) - (time.monotonic() - context.clock.zero) - _FIXED_SECONDS
 
 
-def _store_validation(run: LiveRun, backbone: FrozenBackbone, store: ArrayStore) -> Any:
+def _store_validation(context: TrainContext, backbone: FrozenBackbone, store: ArrayStore) -> Any:
     """Return the function that yields this worker's validation batches, as features."""
     groups = []
-    for images, views in console.progress(run.validation.evaluation_batches(), "Validation features"):
+    for images, views in console.progress(context.validation.evaluation_batches(), "Validation features"):
         store.append(backbone(images))
         groups.append(views)
 
     def batches() -> Iterator[Batch]:
         for first, views in zip(itertools.accumulate(map(len, groups), initial=0), groups, strict=False):
-            yield Batch(store.read(first, len(views)), views)
+            yield Batch({"features": store.read(first, len(views))}, views)
 
     return batches
 

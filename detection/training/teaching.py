@@ -9,8 +9,7 @@ import msgspec
 import numpy as np
 from platformdirs import user_cache_path
 
-from detection import console
-from detection.card import Card
+from detection.config.card import Card
 from detection.config.options import Options
 from detection.data.checks.inspection import facts_of
 from detection.data.checks.run import group_near_duplicates
@@ -18,13 +17,14 @@ from detection.data.dataset import Dataset, Record, class_counts, unique
 from detection.data.formats.table import format_named
 from detection.data.splits.loading import add_other_datasets, hold_out_validation
 from detection.data.splits.unlabelled import records_of_files, take_unlabelled_files, without_known_images
-from detection.errors import InputError, explained_failure
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import expand, is_video
 from detection.inference.teacher import Teacher
 from detection.inference.video import read_video
 from detection.report.drawing import as_jpeg
-from detection.storage import atomic, explained_write_errors, scratch_folder
+from detection.utils import console
+from detection.utils.errors import InputError, explained_failure
+from detection.utils.storage import atomic, explained_write_errors, scratch_folder
 from eval.types import Truth
 
 TEACHER_FILE = "teacher.json"

@@ -45,7 +45,9 @@ def resampled_aps(matches: Matches, weights: np.ndarray) -> np.ndarray:
         for verdicts in matches.verdicts[:, members[telling]]:
             hits = verdicts == HIT
             counted = made - (drawn * (verdicts < 0)).cumsum(axis=1)
-            levels.append(weighted_ap(drawn[:, hits].cumsum(axis=1), counted[:, hits], truth, matches.rules.protocol))
+            levels.append(
+                weighted_ap(drawn[:, hits].cumsum(axis=1), counted[:, hits], truth, matches.eval_config.protocol)
+            )
         aps[:, label] = np.mean(levels, axis=0)
     return aps
 

@@ -7,19 +7,24 @@ import numpy as np
 
 from eval.analysis.bootstrap import ENOUGH_IMAGES, draw_weights, interval, mean_over_classes, resampled_aps
 from eval.analysis.matching import match
-from eval.scoring import Rules, id_order, score
+from eval.scoring import EvalConfig, id_order, score
 from eval.types import ImageId, Results
 
 
 def compare(
-    first: Results, second: Results, class_names: Sequence[str], rules: Rules, groups: Mapping[ImageId, Hashable]
+    first: Results,
+    second: Results,
+    class_names: Sequence[str],
+    eval_config: EvalConfig,
+    groups: Mapping[ImageId, Hashable],
 ) -> dict[str, Any]:
     """Return the second's AP less the first's. The bootstrap is paired, so that hard images cancel out."""
     keys = id_order(first)
     weights = draw_weights([groups[key] for key in keys])
-    a, b = (score(results, class_names, rules) for results in (first, second))
+    a, b = (score(results, class_names, eval_config) for results in (first, second))
     aps = [
-        resampled_aps(match([each[key] for key in keys], len(class_names), rules), weights) for each in (first, second)
+        resampled_aps(match([each[key] for key in keys], len(class_names), eval_config), weights)
+        for each in (first, second)
     ]
     changes, too_few = aps[1] - aps[0], len({groups[key] for key in keys}) < ENOUGH_IMAGES
     per_class = {
@@ -28,7 +33,7 @@ def compare(
     }
     overall = _difference(a.mean_ap, b.mean_ap, mean_over_classes(changes), too_few)
     return {
-        "protocol": rules.protocol,
+        "protocol": eval_config.protocol,
         "images": len(keys),
         "too_few_images": too_few,
         **overall,

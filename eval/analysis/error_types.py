@@ -88,5 +88,5 @@ def _mean_ap(matches: Matches, labels: np.ndarray, hits: np.ndarray, counted: np
     for label in np.flatnonzero(matches.truth_counts):
         made = np.flatnonzero(by_class[label])[None] + 1
         found = np.arange(1, made.size + 1)[None]
-        aps.append(weighted_ap(found, made, truth[label, None], matches.rules.protocol)[0])
+        aps.append(weighted_ap(found, made, truth[label, None], matches.eval_config.protocol)[0])
     return float(np.nan_to_num(aps, nan=1).mean())  # with its misses forgiven, a class may have nothing left to find

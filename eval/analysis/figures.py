@@ -22,7 +22,7 @@ from eval.analysis.matching import Matches, match
 from eval.analysis.threshold import suggested_threshold, sweep
 from eval.metrics.coco import coco_figures
 from eval.metrics.voc import FALSE_ALARM, HIT
-from eval.scoring import Rules, Scores, id_order, score
+from eval.scoring import EvalConfig, Scores, id_order, score
 from eval.types import ImageId, Results
 
 FALLBACK_THRESHOLD = 0.3
@@ -45,16 +45,16 @@ class Analysis:
 def analyze(
     results: Results,
     class_names: Sequence[str],
-    rules: Rules,
+    eval_config: EvalConfig,
     groups: Mapping[ImageId, Hashable] | None = None,
     score_threshold: float | None = None,
 ) -> Analysis:
     """Analyze results at `score_threshold`, or else at the best one. Images of one group are near-duplicates."""
-    scores, keys = score(results, class_names, rules), id_order(results)
+    scores, keys = score(results, class_names, eval_config), id_order(results)
     ordered = [results[key] for key in keys]
-    matches = match(ordered, len(class_names), rules)
+    matches = match(ordered, len(class_names), eval_config)
     aps = resampled_aps(matches, draw_weights([groups[key] for key in keys] if groups else keys))
-    suggested = suggested_threshold(ordered, rules.hit_iou)
+    suggested = suggested_threshold(ordered, eval_config.hit_iou)
     best = FALLBACK_THRESHOLD if suggested is None else suggested
     threshold, every_box = (
         best if score_threshold is None else score_threshold,
@@ -62,7 +62,7 @@ def analyze(
     )
     shown = (matches.scores >= threshold) & (matches.verdicts[0] >= 0)
     counts, ranked, costs = error_counts(matches, threshold), counts_in_map(matches), error_costs(matches)
-    stats = scores.stats or coco_figures(ordered, len(class_names), cap=rules.coco_cap).stats
+    stats = scores.stats or coco_figures(ordered, len(class_names), cap=eval_config.coco_cap).stats
     sizes = zip(("small", "medium", "large"), stats[3:6], strict=True)
     figures = {
         "interval": interval(mean_over_classes(aps)),

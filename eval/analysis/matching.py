@@ -8,7 +8,7 @@ import numpy as np
 
 from eval.geometry import area, intersection, iou
 from eval.metrics.voc import FALSE_ALARM, HIT, IGNORED, judge
-from eval.scoring import Rules
+from eval.scoring import EvalConfig
 from eval.types import ImageResult
 
 
@@ -23,7 +23,7 @@ class Nearest(NamedTuple):
 class Matches:
     """Detections are ranked from the highest score down. The truth holds only the boxes that are to be found."""
 
-    rules: Rules
+    eval_config: EvalConfig
     class_count: int
     image_count: int
     thresholds: np.ndarray  # [T] the IoUs that the protocol averages over
@@ -43,8 +43,8 @@ class Matches:
         return np.bincount(self.truth_labels, minlength=self.class_count)
 
 
-def match(results: Sequence[ImageResult], class_count: int, rules: Rules) -> Matches:
-    thresholds = np.linspace(0.5, 0.95, 10) if rules.protocol == "coco" else np.array([rules.iou_threshold])
+def match(results: Sequence[ImageResult], class_count: int, eval_config: EvalConfig) -> Matches:
+    thresholds = np.linspace(0.5, 0.95, 10) if eval_config.protocol == "coco" else np.array([eval_config.iou_threshold])
     parts, truth_labels, start = [], [], 0
     for number, result in enumerate(results):
         truth, found = result.truth[~result.truth.ignored], result.detections
@@ -52,10 +52,10 @@ def match(results: Sequence[ImageResult], class_count: int, rules: Rules) -> Mat
         overlaps = np.hstack([iou(found.boxes, truth.boxes), np.zeros((len(found), 1))])
         same = np.where(found.labels[:, None] == np.append(truth.labels, -1), overlaps, 0)
         other = overlaps - same
-        if rules.protocol == "coco":
-            verdicts, claims = _judge_as_coco(result, same, thresholds, rules.coco_cap)
+        if eval_config.protocol == "coco":
+            verdicts, claims = _judge_as_coco(result, same, thresholds, eval_config.coco_cap)
         else:
-            verdicts, claims = judge(result, rules.iou_threshold)[None], same.argmax(axis=1)[None]
+            verdicts, claims = judge(result, eval_config.iou_threshold)[None], same.argmax(axis=1)[None]
         nearest = (same.argmax(axis=1) + start, same.max(axis=1), other.argmax(axis=1) + start, other.max(axis=1))
         described = (np.full(len(found), number), found.boxes, found.scores, found.labels)
         parts.append((*described, verdicts.T, claims.T + start, *nearest))
@@ -65,7 +65,7 @@ def match(results: Sequence[ImageResult], class_count: int, rules: Rules) -> Mat
     order = np.argsort(-columns[2], kind="stable")
     images, boxes, scores, labels, verdicts, claims, *neighbours = (column[order] for column in columns)
     return Matches(
-        rules=rules,
+        eval_config=eval_config,
         class_count=class_count,
         image_count=len(results),
         thresholds=thresholds,

@@ -43,7 +43,7 @@ def average_precision(hits: np.ndarray, truth_count: int, *, eleven_points: bool
     return float(np.append(envelope, 0)[reached].mean())
 
 
-def class_precisions(
+def per_class_ap(
     results: Sequence[ImageResult], class_count: int, *, iou_threshold: float = 0.5, eleven_points: bool = False
 ) -> np.ndarray:
     """[classes] AP, NaN for a class without truth. Equal scores rank in the order of `results`."""

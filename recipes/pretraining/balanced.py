@@ -13,25 +13,24 @@ import _backend  # noqa: F401
 import keras
 import numpy as np
 from dinov2_features import stored_features
-from fitting import BATCH_SIZE, fit, load_head, save_head, with_neck_and_head
+from fitting import BALANCED, BATCH_SIZE, fit, load_fasts_head, save_head, with_neck_and_head
 from photos import Photos
 
 from backbones import build_backbone
-from backbones.catalog import CATALOG
 from detection.data.batches.training import TrainingBatch
-from detection.model.network import split_at_features
 
 
 def build() -> keras.Model:
-    """Return the neck and the head, which at first ignore DINOv2's channels, and so answer as `fast` does."""
+    """Return a network whose neck at first ignores DINOv2's channels, and so answers as `fast` does."""
     images = keras.Input((None, None, 3), name="images")
-    network = with_neck_and_head(images, CATALOG["dinov2_hybrid"].apply("dinov2_hybrid", "none", images))
-    load_head(network, "mobilenetv4_small_coco")
-    return split_at_features(network)[1]
+    network = with_neck_and_head(BALANCED, images, BALANCED.backbone_spec.apply(BALANCED.backbone, "none", images))
+    load_fasts_head(network, BALANCED)
+    return network
 
 
 def main(photos: Photos, dinov2: np.ndarray, folder: Path, minutes: float) -> None:
-    head, mobilenet = build(), build_backbone("mobilenetv4_small", weights="coco")
+    network, mobilenet = build(), build_backbone("mobilenetv4_small", weights="coco")
+    head = BALANCED.split(network)[1]
     channels = [x.shape[-1] for x in head.inputs]
 
     @cache  # 0.3 MB a view
@@ -52,8 +51,8 @@ def main(photos: Photos, dinov2: np.ndarray, folder: Path, minutes: float) -> No
         views = map(view, order[place * BATCH_SIZE : (place + 1) * BATCH_SIZE].tolist())
         return TrainingBatch(*keras.tree.map_structure(lambda *rows: np.stack(rows), *views))
 
-    fit(head, batch_at, folder, minutes, rate=3e-3)
-    save_head(head, "dinov2_hybrid_lvd142m")
+    fit(head, batch_at, folder, minutes, rate=3e-3, multipliers={})
+    save_head(network, BALANCED)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def stored_features(file: Path) -> np.ndarray:
 def main(photos: Photos, file: Path, views: int) -> None:
     images = keras.Input((CANVAS.height, CANVAS.width, 3))
     maps = CATALOG["dinov2_small"].apply("dinov2_small", "lvd142m", images)
-    features = maps_function(keras.Model(images, keras.layers.Concatenate()(maps[1:])), "int8")
+    features = maps_function(keras.Model(images, keras.layers.Concatenate()(maps[1:])), int8=True)
     done = len(stored_features(file)) if file.exists() else 0
     with file.open("ab") as stream:
         stream.truncate(done * 2 * math.prod(SHAPE))

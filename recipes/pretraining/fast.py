@@ -11,27 +11,27 @@ from pathlib import Path
 import _backend  # noqa: F401
 import keras
 import numpy as np
-from fitting import BATCH_SIZE, fit, load_head, save_head, with_neck_and_head
+from fitting import BATCH_SIZE, FAST, fit, load_fasts_head, save_head, with_neck_and_head
 from photos import Photos
 from safetensors.numpy import load_file, save_file
 
 from backbones import mobilenetv4
-from backbones.catalog import CATALOG, MOBILENETV4_COCO
+from backbones.catalog import MOBILENETV4_COCO
 from detection.data.batches.training import TrainingBatch
-from detection.model.network import layers_up_to
 
-_NAME = "mobilenetv4_small"
-_SPEC = CATALOG[_NAME]
+_SPEC = FAST.backbone_spec
 _FIRST_VIEW = {"imagenet": 10**6, "coco": 2 * 10**6}  # those below are left to `balanced`
 
 
 def build(start: str) -> keras.Model:
     images = keras.Input((None, None, 3), name="images")
-    network = with_neck_and_head(images, mobilenetv4.build(_NAME, _SPEC.locate(start), images, live_norm=True))
-    for layer in layers_up_to(network, _SPEC.stages[_SPEC.frozen_stages - 1]):
+    network = with_neck_and_head(
+        FAST, images, mobilenetv4.build(FAST.backbone, _SPEC.locate(start), images, live_norm=True)
+    )
+    for layer in FAST.backbone_layers(network, _SPEC.frozen_stages):
         layer.trainable = False
     if start == "coco":
-        load_head(network, f"{_NAME}_coco")
+        load_fasts_head(network, FAST)
     return network
 
 
@@ -47,7 +47,7 @@ def save(network: keras.Model, start: str) -> None:
             norm = network.get_layer(f"{layer.name}_norm").get_weights()
         tensors |= dict(zip(names, [np.ascontiguousarray(kernel, np.float16), *norm], strict=True))
     save_file(tensors, MOBILENETV4_COCO)
-    save_head(network, f"{_NAME}_coco")
+    save_head(network, FAST)
 
 
 def main(photos: Photos, folder: Path, minutes: float, start: str) -> None:
@@ -55,7 +55,8 @@ def main(photos: Photos, folder: Path, minutes: float, start: str) -> None:
         first = _FIRST_VIEW[start] + step * BATCH_SIZE
         return photos.batch(range(first, first + BATCH_SIZE))
 
-    fit(network := build(start), batch_at, folder, minutes, rate=3e-3, backbone_multiplier=0.15)
+    network = build(start)
+    fit(network, batch_at, folder, minutes, rate=3e-3, multipliers=dict.fromkeys(FAST.lr_multipliers(network), 0.15))
     save(network, start)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,41 +17,39 @@ from detection.backend.hardware import cpu_has_bfloat16
 from detection.backend.tf.bfloat16 import bfloat16_convolutions
 from detection.data.batches.training import TrainingBatch
 from detection.model.losses import detection_losses
-from detection.model.network import build_network, is_backbone
+from detection.model.network import build_network
 from detection.model.optimizer import DetectorMuon
-from detection.model.pretrained_heads import FOLDER, neck_and_head_weights
+from detection.model.spec import PRETRAINED_HEADS, ModelSpec
 
+FAST = ModelSpec(backbone="mobilenetv4_small", weights="coco")
+BALANCED = ModelSpec(backbone="dinov2_hybrid", weights="lvd142m")
 BATCH_SIZE = 16
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.5  # the rate is constant until then, so a run can be lengthened before its decay begins
 _SAVE_EVERY = 100
 
 
-def with_neck_and_head(images: keras.KerasTensor, maps: list[keras.KerasTensor]) -> keras.Model:
-    return build_network(keras.Model(images, maps), STRIDES, OBJECT + 1, fpn="pan", n_stage=3, min_stride=8, width=64)
+def with_neck_and_head(spec: ModelSpec, images: keras.KerasTensor, maps: list[keras.KerasTensor]) -> keras.Model:
+    return build_network(spec, keras.Model(images, maps), STRIDES, OBJECT + 1)
 
 
-def head_file(backbone_and_weights: str) -> Path:
-    return FOLDER / f"{backbone_and_weights}_pan_8_3_64.npz"
-
-
-def load_head(network: keras.Model, backbone_and_weights: str) -> None:
-    """Load a neck and a head. Input channels that the file lacks get weights of zero."""
-    with np.load(head_file(backbone_and_weights)) as tensors:
-        for name, variable in neck_and_head_weights(network).items():
+def load_fasts_head(network: keras.Model, spec: ModelSpec) -> None:
+    """Input channels that `fast` lacks get weights of zero."""
+    with np.load(FAST.pretrained_head) as tensors:
+        for name, variable in spec.head_weights(network).items():
             missing = np.subtract(variable.shape, tensors[name].shape)
             variable.assign(np.pad(tensors[name].astype(np.float32), [(0, count) for count in missing]))
 
 
-def save_head(network: keras.Model, backbone_and_weights: str) -> None:
-    tensors = {name: variable.numpy() for name, variable in neck_and_head_weights(network).items()}
+def save_head(network: keras.Model, spec: ModelSpec) -> None:
+    tensors = {name: variable.numpy() for name, variable in spec.head_weights(network).items()}
     # Batch norm's variances can exceed what half precision holds.
     halved = {name: x.astype(np.float16) if x.ndim > 1 else x for name, x in tensors.items()}
-    np.savez_compressed(head_file(backbone_and_weights), **halved)
+    np.savez_compressed(PRETRAINED_HEADS / spec.head_file_name, **halved)
 
 
-class PartlyLabelled(keras.Model):
-    """Trains a network on photos whose labels cover only some of its classes."""
+class Trainee(keras.Model):
+    """A whole network, or a neck with its head, and the loss."""
 
     def __init__(self, network: keras.Model) -> None:
         super().__init__()
@@ -61,9 +59,7 @@ class PartlyLabelled(keras.Model):
         return self.network(keras.tree.map_structure(lambda x: ops.cast(x, "float32"), inputs), training=training)
 
     def compute_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True) -> Any:
-        silenced = -30 * (1 - y["labelled"][:, None, None])
-        outputs = y_pred | {name: ops.cast(x, "float32") + silenced for name, x in y_pred.items() if "logits_" in name}
-        return sum(detection_losses(outputs, y).values())
+        return sum(detection_losses(FAST, y_pred, y).values())
 
 
 def fit(
@@ -73,11 +69,12 @@ def fit(
     minutes: float,
     *,
     rate: float,
-    backbone_multiplier: float = 1.0,
+    multipliers: Mapping[int, float],
 ) -> None:
-    model = PartlyLabelled(network)
-    multipliers = [backbone_multiplier if is_backbone(each.path) else 1.0 for each in model.trainable_variables]
-    model.compile(optimizer=DetectorMuon(learning_rate=rate, rate_shares=multipliers))
+    """`multipliers` of the rate are by a variable's id."""
+    model = Trainee(network)
+    rates = [multipliers.get(id(each), 1.0) for each in model.trainable_variables]
+    model.compile(optimizer=DetectorMuon(learning_rate=rate, rate_shares=rates))
     model.optimizer.build(model.trainable_variables)
     variables, checkpoint = [*network.weights, *model.optimizer.variables], folder / "checkpoint.npz"
     seconds, losses = 0.0, []

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 from boxwright import load_dataset
-from detection.boxes import Size, resize_to_fit, size_of
-from detection.coco_classes import COCO_CLASSES, coco_label
+from detection.config.coco_classes import COCO_CLASSES, coco_label
 from detection.data.batches.augment import Augmentation, Sample, compose
 from detection.data.batches.training import TrainingBatch, stacked
 from detection.data.images import read_image
+from detection.utils.boxes import Size, resize_to_fit, size_of
 
 CANVAS = Size(256, 256)
 OBJECT = len(COCO_CLASSES)  # the label of the class that every box has besides its own

@@ -9,11 +9,11 @@ import numpy as np
 from photos import held_out_photos
 
 from boxwright import build_models, load, make_dataset
-from detection.boxes import size_of
-from detection.coco_classes import COCO_CLASSES
+from detection.config.coco_classes import COCO_CLASSES
 from detection.config.presets import PRESETS
 from detection.data.images import read_image
-from detection.snapshot import save_snapshot
+from detection.snapshots.files import save_snapshot
+from detection.utils.boxes import size_of
 
 
 def main(folder: Path, preset: str) -> None:

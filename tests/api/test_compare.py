@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from boxwright import InputError, build_models, compare, load_dataset
-from detection.card import ImageKey
-from detection.snapshot import save_snapshot
+from detection.config.card import ImageKey
+from detection.snapshots.files import save_snapshot
 from helpers import cli
 
 

@@ -8,8 +8,8 @@ import pytest
 from keras import layers
 
 from boxwright import InputError, build_models, check, compare, load, load_dataset, make_dataset, train
-from detection.snapshot import load_network, save_snapshot
-from detection.storage import read_tree
+from detection.snapshots.files import load_network, save_snapshot
+from detection.utils.storage import read_tree
 from helpers import TINY, as_numpy, cli, python, untimed, write
 
 OPTIONS = {"fpn": "fpn", "width": 16, "pictures_every": 1, "verbose": 0}
@@ -128,7 +128,7 @@ def test_a_pretrained_backbone_keeps_its_statistics_and_learns_slowly(dataset):
     copy = load_network(Path("own.keras"), {"Subclassed": Subclassed})[0].get_layer("backbone")
     got, wanted = as_numpy([keras.tree.flatten(copy(images, training=True))[0], backbone(images)[0]])
     np.testing.assert_allclose(got, wanted, atol=1e-5)
-    assert model.optimizer.rate_shares[:3] == (0.015, 0.015, 1)
+    assert model.optimizer.lr_multipliers[:3] == (0.015, 0.015, 1)
 
 
 def test_a_backbone_of_one_size_sets_the_image_size(dataset):

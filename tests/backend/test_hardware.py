@@ -11,8 +11,8 @@ import pytest
 from detection.backend.cluster import Worker
 from detection.backend.hardware import Gpu, gpu_defaults, nvidia_gpus, why_gpus_are_missing
 from detection.config.options import Options
-from detection.storage import write_text
 from detection.training import device
+from detection.utils.storage import write_text
 from helpers import config_of, finish, python, start_run, write
 
 
@@ -25,10 +25,16 @@ def card(tmp_path, monkeypatch):
     return install
 
 
+def defaults_for(**chosen):
+    """The options that the machine changes, and whether it is a CPU."""
+    options, on_cpu = device.with_device_defaults(asked := Options(**chosen), Worker(), fixed=chosen)
+    return {name: value for name, value in vars(options).items() if value != getattr(asked, name)}, on_cpu
+
+
 def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeypatch):
     card("Tesla T4, 15360, 7.5")
     monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 0)
-    assert device.device_defaults(Options(), {}, Worker()) == ({}, True)
+    assert defaults_for() == ({}, True)
     assert "Tesla T4, which is unused" in capsys.readouterr().err
     monkeypatch.setattr(sys, "platform", "win32")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -47,10 +53,14 @@ def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeyp
 def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch):
     card(line)
     monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
-    defaults, on_cpu = device.device_defaults(Options(), {}, Worker())
-    assert (defaults["batch_size"], defaults["precision"], on_cpu) == (batch_size, precision, False)
+    defaults, on_cpu = defaults_for()
+    assert (defaults.get("batch_size", 4), defaults.get("precision", "float32"), on_cpu) == (
+        batch_size,
+        precision,
+        False,
+    )
     assert [gpu_defaults(nvidia_gpus(), count)["steps_per_execution"] for count in (1, 2)] == [4, 1]
-    assert device.device_defaults(Options(devices="cpu"), {}, Worker()) == ({}, True)
+    assert defaults_for(devices="cpu") == ({}, True)
 
 
 @pytest.mark.tensorflow
@@ -82,18 +92,17 @@ def test_apples_gpu_gets_no_defaults_of_a_cpu(monkeypatch):
     monkeypatch.setattr(device, "sys", Mock(platform="darwin"))
     monkeypatch.setattr(device, "backend_name", lambda: "torch")
     monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
-    assert device.device_defaults(Options(), {}, Worker()) == ({"batch_size": 8}, False)
+    assert defaults_for() == ({"batch_size": 8}, False)
 
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(
     ("preset", "has_bfloat16", "precision"),
-    [("accurate", True, "mixed_bfloat16"), ("accurate", False, None), ("fast", True, None)],
+    [("accurate", True, "mixed_bfloat16"), ("accurate", False, None), (None, True, None)],
 )
-def test_accurate_trains_in_bfloat16_on_a_cpu_that_has_it(preset, has_bfloat16, precision, monkeypatch):
+def test_a_preset_trains_in_bfloat16_on_a_cpu_that_has_it(preset, has_bfloat16, precision, monkeypatch):
     monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: has_bfloat16)
-    defaults = device.device_defaults(Options(preset=preset, devices="cpu"), {}, Worker())
-    assert defaults.options.get("precision") == precision
+    assert defaults_for(preset=preset, devices="cpu")[0].get("precision") == precision
 
 
 def test_a_file_that_is_open_elsewhere_ends_nothing(tmp_path, monkeypatch, capsys):

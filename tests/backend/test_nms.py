@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from detection import nms
+from detection.backend import host_nms as nms
 from detection.backend.tf import postprocess
-from detection.boxes import Size
-from detection.card import Card, ExportFacts
+from detection.config.card import Card, ExportFacts
+from detection.utils.boxes import Size
 
 pytestmark = pytest.mark.tensorflow
 

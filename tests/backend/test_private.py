@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from detection.backend.private import OpenAdam, all_layers
+from detection.backend.private import AdamWithHooks, all_layers
 from detection.model.optimizer import DetectorAdamW
 
 
@@ -17,7 +17,7 @@ def test_all_layers_reaches_inside_models_and_layers():
 
 
 def test_the_moments_are_those_of_the_variable():
-    adam, variables = OpenAdam(), [keras.Variable([1.0]), keras.Variable([1.0])]
+    adam, variables = AdamWithHooks(), [keras.Variable([1.0]), keras.Variable([1.0])]
     adam.apply([keras.ops.array([1.0]), keras.ops.array([2.0])], variables)
     assert adam.index_of(variables[1]) == 1
     assert [each.numpy().item() for each in adam.moments_of(variables[1])] == pytest.approx([0.2, 0.004])

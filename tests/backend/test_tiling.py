@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from detection.backend.tf.tiling import detect_in_tiles
-from detection.boxes import Size
 from detection.data.batches.tiling import batches_of, views_of
+from detection.utils.boxes import Size
 from eval.runner import collect, unpack
 from eval.types import Truth
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from boxwright import InputError, check, load, load_dataset
-from detection import console
-from detection.card import Card
-from detection.config.parsing import gather
+from detection.config.card import Card
+from detection.config.parsing import validate_options
+from detection.utils import console
 from helpers import cli, write, write_voc
 
 
@@ -50,11 +50,13 @@ def test_an_option_of_ultralytics_gets_ours_as_the_suggestion(words, ours):
 @pytest.mark.parametrize("line", ["epochs:~3", "~epochs: 3", "epochs: 3~", "epochs~: 3", "classes:\n  -~cat"])
 def test_a_pasted_no_break_space_is_named(line):
     with pytest.raises(InputError, match=r"line \d of run\.yaml holds a no-break space"):
-        gather({}, write(Path("run.yaml"), line.replace("~", "\xa0")))
+        validate_options({}, write(Path("run.yaml"), line.replace("~", "\xa0")))
 
 
 def test_a_no_break_space_inside_a_name_or_a_comment_is_kept():
-    assert gather({}, write(Path("run.yaml"), "data: my\xa0photos  #\xa0note\xa0")) == {"data": "my\xa0photos"}
+    assert validate_options({}, write(Path("run.yaml"), "data: my\xa0photos  #\xa0note\xa0")) == {
+        "data": "my\xa0photos"
+    }
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import os
 import pytest
 from pycocotools.coco import COCO
 
-from detection.config.parsing import OPTIONS, flag, gather, make_options
+from detection.config.parsing import OPTIONS, flag, make_options, validate_options
 from helpers import ROOT, cli, cli_without_tensorflow, noise, python, write, write_voc
 
 
@@ -125,4 +125,4 @@ def test_every_option_is_documented():
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.stem)
 def test_recipes_hold_valid_options(recipe):
-    assert make_options(gather({}, recipe)).epochs == int(recipe.stem[-2:])
+    assert make_options(validate_options({}, recipe)).epochs == int(recipe.stem[-2:])

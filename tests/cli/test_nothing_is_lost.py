@@ -8,7 +8,7 @@ import keras
 import pytest
 
 from boxwright import train
-from detection.storage import atomic, write_text
+from detection.utils.storage import atomic, write_text
 from helpers import TINY, cli, write, write_image
 
 

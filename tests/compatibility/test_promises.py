@@ -12,9 +12,7 @@ import pytest
 import yaml
 
 from boxwright import load, train
-from detection.config.parsing import gather
-from detection.training.plan import make_plan
-from helpers import FIXTURES
+from helpers import FIXTURES, plan_of
 
 
 @pytest.fixture
@@ -58,7 +56,7 @@ def test_a_stored_run_resumes_and_exports(stored):
 def test_a_stored_config_resolves_as_it_did(stored, name):
     file = stored / f"{name}.yaml"
     before = yaml.safe_load(file.read_text()) | {"data": str(stored / "data")}
-    assert make_plan(gather({"data": stored / "data"}, file), None, None).config.to_dict().items() >= before.items()
+    assert plan_of({"data": stored / "data"}, file).config.to_dict().items() >= before.items()
 
 
 def test_a_run_from_before_the_sides_had_bins(tmp_path):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from boxwright import load_dataset
-from detection.boxes import Size
 from detection.data.batches import training
 from detection.data.batches.augment import Augmentation, Sample, compose
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
-from detection.parallel import map_ahead
+from detection.utils.boxes import Size
+from detection.utils.parallel import map_ahead
 from helpers import noise, write, write_voc
 
 

@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from boxwright import load_dataset
-from detection.config.parsing import gather
 from detection.data.checks.advice import mirrored_classes
-from detection.training.plan import make_plan
-from helpers import write_voc
+from helpers import plan_of, write_voc
 
 
 def test_the_frames_of_a_panning_camera_stay_together(tmp_path):
@@ -41,5 +39,5 @@ def test_such_classes_are_mirrored_only_if_asked_and_then_with_a_warning(tmp_pat
     for number in range(4):
         write_voc(tmp_path / "data", str(number), ("turn_left", 5, 5, 50, 50), ("turn_right", 60, 5, 99, 50))
     for options, flip, told in (({}, "none", "are not mirrored"), ({"flip": "h"}, "h", "Train with --flip none")):
-        assert make_plan(gather({"format": "voc", "data": "data"} | options), None, None).config.flip == flip
+        assert plan_of({"format": "voc", "data": "data"} | options).config.flip == flip
         assert told in capsys.readouterr().err

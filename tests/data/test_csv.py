@@ -1,6 +1,6 @@
 import pytest
 
-from detection.errors import InputError
+from detection.utils.errors import InputError
 from helpers import boxes_by_stem, load_whole, write, write_image
 
 

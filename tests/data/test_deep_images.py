@@ -15,7 +15,7 @@ from boxwright import check, load
 from detection.data import images
 from detection.data.images import decode_image, read_image
 from detection.data.problems import BadFileError
-from detection.snapshot import read_card
+from detection.snapshots.files import read_card
 from helpers import FIXTURES, cli, noise, write, write_image
 
 

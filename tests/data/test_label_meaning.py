@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, check
-from detection.config.parsing import gather
+from detection.config.parsing import validate_options
 from helpers import boxes_by_stem, coco_file, load_whole, voc_xml, write, write_image
 
 TURNED = ["cat", 50, 0, 70, 80]  # the box 20,30,100,50 after a quarter turn
@@ -142,7 +142,7 @@ def test_names_in_a_config_file_stay_text(tmp_path):
         "epochs": 3,
         "rot90": False,
     }
-    assert gather({}, file) == expected
+    assert validate_options({}, file) == expected
 
 
 def test_labelme_shapes_become_their_extents(data):

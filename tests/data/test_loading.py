@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, load_dataset
-from detection.card import ImageKey
+from detection.config.card import ImageKey
 from detection.data.batches.sizes import choose_image_size
 from detection.data.splits.holdout import hold_out
 from helpers import boxes_by_stem, cli, load_whole, noise, public_data, write, write_voc

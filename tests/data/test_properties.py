@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, load_dataset
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.convert import write_dataset
 from detection.data.formats.files import list_files
 from detection.data.formats.table import FORMATS, WRITERS
 from detection.data.formats.writing import Labelled, UniqueStems
+from detection.utils.boxes import Size
 from eval.types import Truth
 from helpers import cli, load_whole, write, write_image
 

@@ -1,6 +1,6 @@
 import pytest
 
-from detection.errors import InputError
+from detection.utils.errors import InputError
 from helpers import boxes_by_stem, load_whole, write, write_image
 
 ROW, READ = "1 0.25 0.5 0.25 0.5\n", [15, 20, 45, 60]

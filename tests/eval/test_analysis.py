@@ -6,11 +6,11 @@ from eval.analysis.comparison import compare
 from eval.analysis.figures import analyze
 from eval.analysis.matching import match
 from eval.analysis.threshold import suggested_threshold
-from eval.scoring import Rules, score
+from eval.scoring import EvalConfig, score
 from eval.types import Detections, ImageResult, Truth
 from helpers import random_results
 
-VOC = Rules(protocol="voc")
+VOC = EvalConfig(protocol="voc")
 
 
 def cell(n, shift=0):
@@ -20,16 +20,16 @@ def cell(n, shift=0):
 @pytest.mark.parametrize("protocol", ["voc", "voc07", "coco"])
 @pytest.mark.parametrize("seed", range(6))
 def test_a_resample_scores_as_the_repeated_images_would(protocol, seed):
-    random, rules = np.random.default_rng(seed), Rules(protocol=protocol)
+    random, eval_config = np.random.default_rng(seed), EvalConfig(protocol=protocol)
     results = list(random_results(seed).values())
-    tied = resampled_aps(match(results, 3, rules), np.ones((1, len(results)), int))
-    assert mean_over_classes(tied)[0] == pytest.approx(score(dict(enumerate(results)), "abc", rules).mean_ap)
+    tied = resampled_aps(match(results, 3, eval_config), np.ones((1, len(results)), int))
+    assert mean_over_classes(tied)[0] == pytest.approx(score(dict(enumerate(results)), "abc", eval_config).mean_ap)
 
     results = [ImageResult(t, Detections.of(d.boxes, random.random(len(d)), d.labels)) for t, d in results]
     weights = draw_weights(range(len(results)), 1)[1:]
     repeated = dict(enumerate(results[n] for n in np.repeat(np.arange(len(results)), weights[0])))
-    ours = mean_over_classes(resampled_aps(match(results, 3, rules), weights))[0]
-    assert ours == pytest.approx(score(repeated, "abc", rules).mean_ap)
+    ours = mean_over_classes(resampled_aps(match(results, 3, eval_config), weights))[0]
+    assert ours == pytest.approx(score(repeated, "abc", eval_config).mean_ap)
 
 
 @pytest.mark.parametrize("protocol", ["voc", "coco"])
@@ -41,7 +41,7 @@ def test_known_errors_are_counted_and_priced(protocol):
     rows += [(cell(n), 0.9, 0) for n in range(3)]  # these take the hits, which makes three doubles
     rows += [(cell(n, 50), 0.9, 0) for n in range(4)]  # background
     results = {"a": ImageResult(truth, Detections.of(*zip(*rows, strict=True)))}
-    figures = analyze(results, "xy", Rules(protocol=protocol)).to_dict()
+    figures = analyze(results, "xy", EvalConfig(protocol=protocol)).to_dict()
     counts = {kind: row["count"] for kind, row in figures["errors"].items()}
     assert counts == {"wrong_class": 1, "loose_box": 2, "double": 3, "background": 4, "missed": 6}
     assert figures["confusion"] == [[10, 1, 8], [0, 1, 0], [9, 0, 0]]
@@ -49,7 +49,7 @@ def test_known_errors_are_counted_and_priced(protocol):
     assert [(row["detected"], row["labelled"]) for row in figures["label_mistakes"]] == [("x", None)] * 4 + [("y", "x")]
 
     mended = {"a": ImageResult(truth, Detections.of(*zip(*rows[:-4], strict=True)))}
-    gain = score(mended, "xy", Rules(protocol=protocol)).mean_ap - figures["mAP"]
+    gain = score(mended, "xy", EvalConfig(protocol=protocol)).mean_ap - figures["mAP"]
     assert figures["errors"]["background"]["AP_lost"] == pytest.approx(gain)
 
 

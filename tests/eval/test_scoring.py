@@ -7,7 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from eval.scoring import Rules, score
+from eval.scoring import EvalConfig, score
 from eval.types import Detections, ImageResult, Truth
 from helpers import cli, coco_file, public_data, random_results, write
 
@@ -41,7 +41,7 @@ def read_padilla(name, truth_folder, detection_folder):
 )
 def test_published_voc_results(source, iou, all_points, eleven_points, tolerance):
     results = read_padilla(*source)
-    figures = [score(results, ["a"], Rules(protocol=name, iou_threshold=iou)).mean_ap for name in ("voc", "voc07")]
+    figures = [score(results, ["a"], EvalConfig(protocol=name, iou_threshold=iou)).mean_ap for name in ("voc", "voc07")]
     assert figures == pytest.approx([all_points, eleven_points], abs=tolerance)
 
 
@@ -73,20 +73,20 @@ def test_a_real_file_scores_as_in_plain_pycocotools(tmp_path):
 @pytest.mark.parametrize("seed", range(25))
 def test_the_coco_engines_agree_with_crowds_and_ties(seed):
     results = random_results(seed)
-    fast, reference = (score(results, "abc", Rules(protocol="coco", engine=e)) for e in ("hotcoco", "pycocotools"))
+    fast, reference = (score(results, "abc", EvalConfig(protocol="coco", engine=e)) for e in ("hotcoco", "pycocotools"))
     assert fast.stats == pytest.approx(reference.stats, abs=1e-12)
     assert 0 < fast.mean_ap < 1
 
 
 @pytest.mark.parametrize("protocol", ["voc", "voc07", "coco"])
 def test_order_absence_and_difficulty(protocol):
-    rules, results = Rules(protocol=protocol), random_results(1)
-    assert score(dict(reversed(results.items())), "abc", rules) == score(results, "abc", rules)
+    eval_config, results = EvalConfig(protocol=protocol), random_results(1)
+    assert score(dict(reversed(results.items())), "abc", eval_config) == score(results, "abc", eval_config)
 
     truth = Truth.of([BOX, ELSEWHERE], [0, 0], difficult=[False, True])
-    assert score({1: ImageResult(truth, Detections.of())}, "ab", rules).mean_ap == 0
+    assert score({1: ImageResult(truth, Detections.of())}, "ab", eval_config).mean_ap == 0
     found = Detections.of([ELSEWHERE, BOX, BOX], [0.9, 0.8, 0.7], [0, 0, 1])
-    scores = score({1: ImageResult(truth, found)}, "ab", rules)
+    scores = score({1: ImageResult(truth, found)}, "ab", eval_config)
     assert scores.mean_ap == pytest.approx(1)
     assert scores.per_class["b"].ap is None
 
@@ -95,8 +95,8 @@ def test_more_boxes_than_detections_warns_and_a_higher_cap_counts_them():
     boxes = np.array([[n * 20, 0, n * 20 + 10, 10] for n in range(150)])
     results = {0: ImageResult(Truth.of(boxes, [0] * 150), Detections.of(boxes, [0.5] * 150, [0] * 150))}
     with pytest.warns(UserWarning, match="--max-detections"):
-        assert score(results, "a", Rules(protocol="coco")).mean_ap < 0.7
-    assert score(results, "a", Rules(protocol="coco", max_detections=150)).mean_ap == pytest.approx(1)
+        assert score(results, "a", EvalConfig(protocol="coco")).mean_ap < 0.7
+    assert score(results, "a", EvalConfig(protocol="coco", max_detections=150)).mean_ap == pytest.approx(1)
 
 
 def test_ids_of_zero_score_rightly_and_foreign_ids_are_refused(tmp_path):

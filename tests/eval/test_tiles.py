@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from detection.boxes import Size
 from detection.data.batches.tiling import tile_windows
+from detection.utils.boxes import Size
 from eval.geometry import area
 from eval.tiles import Tile, merge_tiles
 from eval.types import Detections

@@ -15,10 +15,10 @@ from backbones import dinov2
 from backbones.catalog import CATALOG
 from boxwright import InputError, build_models, load, load_dataset
 from detection.data.images import read_image
-from detection.errors import RunError
 from detection.export import folding, keras_file
 from detection.inference.runtimes import open_runtime
-from detection.snapshot import save_snapshot
+from detection.snapshots.files import save_snapshot
+from detection.utils.errors import RunError
 from eval.geometry import iou
 from eval.runner import unpack
 from helpers import ROOT, cli, cli_without_tensorflow, python, slow, small_network
@@ -201,7 +201,7 @@ def test_refusals(overfitted, monkeypatch):
         detector.export(overfitted.folder, format="savedmodel")
     with pytest.raises(InputError, match=r"must end in \.onnx"):
         detector.export("m.keras", format="onnx")
-    monkeypatch.setattr("detection.errors.find_spec", lambda name: None)
+    monkeypatch.setattr("detection.utils.errors.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install.*\[onnx\]"):
         detector.export("m.onnx")
 

@@ -2,7 +2,7 @@ import onnx
 import onnx.parser
 import pytest
 
-from detection.card import Card, ExportFacts
+from detection.config.card import Card, ExportFacts
 
 # One point for each colour channel: the box around its bright pixels, with a fixed score for that class.
 _COLOUR_DETECTOR = """

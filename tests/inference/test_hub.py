@@ -11,9 +11,8 @@ import transformers
 from PIL import Image
 
 from boxwright import InputError, compare, load
-from detection.config.parsing import gather, make_options
-from detection.training.plan import make_plan
-from helpers import cli, noise, public_data, write, write_image, write_voc
+from detection.config.parsing import make_options
+from helpers import cli, noise, plan_of, public_data, write, write_image, write_voc
 
 PICTURE = noise(0, (96, 64))
 LETTERS = [*string.ascii_lowercase, "."]
@@ -116,7 +115,7 @@ def test_it_is_a_teacher_by_its_name_or_its_folder(tmp_path):
     saved(owlv2)
     for seed in range(5):
         write_image(tmp_path / f"photos/{seed}.png", noise(seed))
-    plan = make_plan(gather({"teacher": "owlv2", "classes": ["cat"], "unlabelled": "photos"}), None, None)
+    plan = plan_of({"teacher": "owlv2", "classes": ["cat"], "unlabelled": "photos"})
     assert plan.dataset.class_names == ("cat",)
     assert all(len(record.truth) for record in plan.dataset.records)
 

@@ -3,7 +3,7 @@ import shutil
 import cv2
 import numpy as np
 
-from detection.card import Card
+from detection.config.card import Card
 from detection.data.images import read_image
 from detection.inference import picking
 from detection.inference.prediction import Prediction
@@ -11,22 +11,21 @@ from detection.inference.sources import Frame
 from helpers import cli, load_whole, noise, write_image
 
 
-def picker_after(count, frames):
-    """`frames` are pixels, scores and labels. The threshold is 0.5."""
-    picker = picking.Picker(count, Card(class_names=("common", "rare"), image_size=(64, 64)), ("common", "rare"), 0.5)
+def picker_after(count, frames, labelled=()):
+    """`frames` are pixels, scores and labels."""
+    picker = picking.Picker(count, Card(class_names=("common", "rare"), image_size=(64, 64)))
+    picker._labelled_looks = list(map(picking.look_of, labelled))
     for index, (pixels, scores, labels) in enumerate(frames):
         found = {"boxes": np.zeros((len(scores), 4)), "scores": np.array(scores), "labels": np.array(labels, int)}
         picker.add(Prediction(**found, class_names=(), source=Frame(pixels, "clip", index)))
     return picker
 
 
-def test_each_pick_has_its_reason():
-    frames = [(noise(seed), [0.99] * 3, [0] * 3) for seed in range(20)]
-    frames[5], frames[9] = (noise(5), [0.51] * 4, [0] * 4), (noise(9), [0.99], [1])
-    picks = picker_after(20, frames).picks()
-    reasons = {pick.frame: pick.reason.split("; ")[1:] for pick in picks}
-    assert (reasons.pop(5), reasons.pop(9)) == (["the model is unsure of 4 boxes"], ["it has a rare class: rare"])
-    assert list(reasons.values()) == [[]] * 18
+def test_the_first_pick_is_unlike_the_labelled_images():
+    tints = np.uint8([(160, 0, 0), (0, 160, 0)])
+    frames = [(noise(seed) // 4 + tints[seed // 10], [], []) for seed in range(20)]
+    for known in (0, 1):
+        assert picker_after(1, frames, [noise(99) // 4 + tints[known]]).picks()[0].frame // 10 == 1 - known
 
 
 def test_every_kind_of_scene_is_picked_before_a_second_of_any():

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from boxwright import InputError
-from detection.boxes import Size
 from detection.inference import video_writing
 from detection.inference.video import read_video
 from detection.inference.video_writing import VideoWriter
+from detection.utils.boxes import Size
 from helpers import noise, write
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "mp4v"}

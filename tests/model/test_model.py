@@ -7,16 +7,17 @@ import pytest
 import tensorflow as tf
 
 from detection.backend.tf import postprocess
-from detection.boxes import Size, letterbox
-from detection.card import Card
-from detection.errors import InputError
+from detection.config.card import Card
 from detection.model import losses
 from detection.model.assignment import Level, assign
 from detection.model.layers import LOG_DISTANCES, DecodeSides
 from detection.model.losses import detection_losses
 from detection.model.optimizer import DetectorMuon
+from detection.model.spec import ModelSpec
 from detection.model.training_model import TrainingModel
-from detection.snapshot import load_network, save_snapshot
+from detection.snapshots.files import load_network, save_snapshot
+from detection.utils.boxes import Size, letterbox
+from detection.utils.errors import InputError
 from helpers import as_numpy, noise, small_network
 
 LEVELS = [Level(stride, 256 // stride, 256 // stride) for stride in (8, 16, 32)]
@@ -33,7 +34,8 @@ def targets(boxes, size, ignored=False):
 @pytest.mark.parametrize("n_stage", [3, 4, 5])
 def test_each_neck_trains_saves_and_loads_at_odd_sizes(fpn, n_stage, tmp_path):
     model = TrainingModel(
-        small_network("compact", fpn, n_stage), Card(class_names=("a", "b"), image_size=Size(500, 500))
+        small_network("compact", fpn, n_stage),
+        Card(class_names=("a", "b"), image_size=Size(500, 500), config={"n_stage": n_stage}),
     )
     model.compile(optimizer=DetectorMuon(), run_eagerly=True)
     before = model.network.get_layer("stem").get_weights()[0]
@@ -71,9 +73,20 @@ def test_every_box_gets_a_positive():
 
 def test_background_is_learnt_unless_it_is_ignored():
     outputs, size = small_network()(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
-    empty, ignored = (detection_losses(outputs, targets([0] * 4, size, flag)) for flag in (False, True))
+    empty, ignored = (detection_losses(ModelSpec(), outputs, targets([0] * 4, size, flag)) for flag in (False, True))
     assert empty["class_loss"] > 0
     assert empty["box_loss"] == ignored["class_loss"] == 0
+
+
+def test_a_class_that_is_not_labelled_is_no_background_but_its_boxes_are_targets():
+    outputs, size = small_network()(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
+
+    def loss(box, labelled):
+        wanted = targets(box, size) | {"labelled": np.uint8([labelled])}
+        return float(as_numpy(detection_losses(ModelSpec(), outputs, wanted)["class_loss"]))
+
+    assert loss([0] * 4, [0, 0]) == 0 < loss([0] * 4, [1, 0]) < loss([0] * 4, [1, 1])
+    assert loss([8, 8, 40, 40], [0, 0]) > 1
 
 
 @pytest.mark.parametrize("size", [(640, 480), (97, 1003), (4000, 37), (96, 64), (5, 3)])

@@ -12,7 +12,7 @@ import numpy as np
 
 from backbones import compact
 from boxwright import train
-from detection.errors import RunError
+from detection.utils.errors import RunError
 from helpers import FEW_STAGES
 
 

@@ -2,18 +2,19 @@ import keras
 import numpy as np
 
 from boxwright import load, train
-from detection.snapshot import load_network
-from detection.storage import read_tree
+from detection.snapshots.files import load_network
 from detection.training import compaction
+from detection.utils.storage import read_tree
 from helpers import TINY, untimed
 
 
-def test_a_finished_run_keeps_under_four_times_its_weights_and_can_go_on(shapes, monkeypatch):
+def test_a_finished_run_keeps_five_copies_of_its_weights_and_can_go_on(shapes, monkeypatch):
     monkeypatch.setattr(compaction, "_NEGLIGIBLE_BYTES", 0)
     options = TINY | {"width": 192, "steps_per_epoch": 2, "snapshot_path": "run", "resume": True}
     run = train("voc", shapes, epochs=2, **options)
     network, _ = load_network(run.best_snapshot)
-    assert sum(path.stat().st_size for path in run.folder.rglob("*")) < 4 * 4 * network.count_params()
+    # The best with its two moments, the last, and one to go on from. The rest is graphs and the report.
+    assert sum(path.stat().st_size for path in run.folder.rglob("*")) < 5.5 * 4 * network.count_params()
     assert keras.saving.load_model(run.best_snapshot).optimizer.iterations.numpy() == 2 * run.best_epoch
     assert load("run").evaluate("voc", shapes)["mAP"] == run.mAP
     longer = train("voc", shapes, epochs=3, **options)

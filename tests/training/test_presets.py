@@ -7,21 +7,21 @@ import yaml
 
 from backbones.hub import download
 from boxwright import InputError
-from detection.config.parsing import gather
-from detection.model.pretrained_heads import pretrained_head
+from detection.model.spec import ModelSpec
+from detection.training import device
 from detection.training.folder import write_config
 from detection.training.inheritance import inherit
-from detection.training.plan import make_plan
-from helpers import noise, write, write_voc
+from helpers import noise, plan_of, write, write_voc
 
 
 @pytest.fixture
-def resolved(tmp_path):
+def resolved(tmp_path, monkeypatch):
     for number in range(5):
         write_voc(tmp_path / "data", str(number), ("star", 5, 5, 50, 50), pixels=noise(number, (800, 400)))
 
     def resolve(file=None, on_cpu=False, **options):
-        return make_plan(gather({"format": "voc", "data": "data"} | options, file), None, None, on_cpu=on_cpu).config
+        monkeypatch.setattr(device, "_gpu_defaults", lambda options: None if on_cpu else {})
+        return plan_of({"format": "voc", "data": "data"} | options, file).config
 
     return resolve
 
@@ -69,7 +69,7 @@ def test_a_local_copy_of_the_published_weights_gives_the_same_model(resolved, pr
     usual = resolved(preset=preset)
     local = resolved(preset=preset, weights=shutil.copy(download("facebook/dinov2-small"), "mine.safetensors"))
     assert replace(local, weights=usual.weights) == usual
-    assert pretrained_head(local) == pretrained_head(usual) is not None
+    assert ModelSpec.of(vars(local)).pretrained_head == ModelSpec.of(vars(usual)).pretrained_head is not None
 
 
 def test_accurate_takes_smaller_images_on_a_cpu_unless_a_size_is_given_or_stored(resolved, tmp_path):
@@ -99,6 +99,21 @@ def test_a_preset_leaves_room_for_a_time_limit_and_tiles(resolved):
 def test_a_snapshot_keeps_its_architecture_under_a_preset(resolved, overfitted):
     config = resolved(preset="accurate", weights=overfitted.folder)
     assert (config.backbone, config.fpn, config.width) == ("compact", "fpn", 32)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"backbone": "compact"}, {"weights": "none"}, {"freeze_backbone": True}],
+    ids=lambda each: next(iter(each)),
+)
+def test_trainable_stages_that_cannot_apply_are_refused(resolved, options):
+    with pytest.raises(InputError, match="--trainable-stages cannot apply"):
+        resolved(trainable_stages=1, **options)
+
+
+def test_the_config_of_a_frozen_accurate_run_still_opens(resolved, tmp_path):
+    write_config(tmp_path, config := resolved(preset="accurate", freeze_backbone=True))
+    assert resolved(tmp_path / "config.yaml") == config
 
 
 def test_an_unknown_preset_is_refused(resolved):

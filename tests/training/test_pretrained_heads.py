@@ -76,5 +76,5 @@ def test_balanced_finds_raccoons_on_stored_features_and_exports_without_a_loop()
 def test_dinov2s_blocks_in_onnx_runtime_give_its_features(precision, least, most, dinov2):
     """Seven-bit weights alone move the last map by a tenth of its norm."""
     images = cv2.resize(read_image(min(public_data("raccoon").rglob("*.jpg"))), (128, 96))[None]
-    got, wanted = maps_function(dinov2, precision)(images)[-1], dinov2(np.float32(images))[-1]
+    got, wanted = maps_function(dinov2, int8=precision == "int8")(images)[-1], dinov2(np.float32(images))[-1]
     assert least <= np.linalg.norm(got - wanted) / np.linalg.norm(wanted) < most

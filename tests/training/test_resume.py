@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, train
-from detection.errors import Terminated
-from detection.storage import read_tree
+from detection.snapshots.files import read_card
+from detection.training.callbacks.records import SaveState
 from detection.training.folder import locked
+from detection.utils.errors import Terminated
+from detection.utils.storage import read_tree
 from helpers import TINY, cli, finish, start_run, untimed, write
 
 OPTIONS = {"epochs": 6, "steps_per_epoch": 3, "patience": 2, "seed": 3}
@@ -25,6 +27,7 @@ class Score(keras.callbacks.Callback):
         self.step, self.number = step, number
 
     def on_train_batch_end(self, batch, logs=None):
+        assert logs["loss"] > 0, "a step that a resumed epoch had done already reached a callback"
         if self.model.optimizer.iterations.numpy() == self.step:
             os.kill(os.getpid(), self.number)
 
@@ -62,6 +65,23 @@ def unbroken(shapes, tmp_path_factory):
 @pytest.fixture
 def copied(unbroken, tmp_path):
     return shutil.copytree(unbroken.folder, tmp_path / "run")
+
+
+def test_after_a_crash_between_the_snapshot_and_the_state_the_outcome_is_that_snapshots(shapes, monkeypatch):
+    class Scores(keras.callbacks.Callback):
+        values = iter([0.1, 0.9, 0.2])  # the second epoch turns out worse when it is repeated
+
+        def on_epoch_end(self, epoch, logs=None):
+            logs["mAP"] = next(self.values)
+
+    options = TINY | {"epochs": 2, "steps_per_epoch": 1, "snapshot_path": "run", "resume": True}
+    save = SaveState.save
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(SaveState, "save", lambda self: save(self) if self.state.epoch == 1 else 1 / 0)
+        train("voc", shapes, callbacks=[Scores()], **options)
+    run = train("voc", shapes, callbacks=[Scores()], **options)
+    assert (run.best_epoch, run.mAP, read_card(run.best_snapshot).mean_ap) == (2, 0.9, 0.9)
+    assert run.history[1]["mAP"] == 0.2
 
 
 def test_killed_and_interrupted_runs_end_as_an_unbroken_one(unbroken, shapes, tmp_path):

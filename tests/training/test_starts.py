@@ -10,16 +10,14 @@ from backbones.hub import download
 from backbones.weights import Tensors
 from boxwright import Generator, InputError, build_models, load, load_dataset, train
 from detection.callbacks import create_callbacks
-from detection.config.parsing import gather
-from detection.snapshot import load_network, save_snapshot
-from detection.training.plan import make_plan
-from helpers import TINY, noise
+from detection.snapshots.files import load_network, save_snapshot
+from helpers import TINY, noise, plan_of
 
 ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "pictures_every": 0, "evaluation": False}
 
 
 def config_for(data, **options):
-    return make_plan(gather({"format": "voc", "data": data} | options), None, None).config
+    return plan_of({"format": "voc", "data": data} | options).config
 
 
 def test_a_run_starts_from_the_published_weights_and_trains_their_late_stages_slowly(shapes):

@@ -2,10 +2,9 @@ import keras
 import pytest
 
 from boxwright import train
-from detection.training.plan import make_plan
 from detection.training.schedule import Schedule
-from detection.training.state import Position
-from helpers import TINY, config_of
+from detection.training.state import TrainerState
+from helpers import TINY, config_of, plan_of
 
 
 @pytest.mark.parametrize(
@@ -20,13 +19,13 @@ from helpers import TINY, config_of
     ],
 )
 def test_the_default_patience_follows_the_length_of_the_run(shapes, options, expected):
-    config = make_plan(TINY | {"format": "voc", "data": shapes} | options, None, None).config
-    position = Position(run_id="", history=[{"seconds": seconds} for seconds in (25, 10, 3)])
+    config = plan_of(TINY | {"format": "voc", "data": shapes} | options).config
+    position = TrainerState(run_id="", history=[{"seconds": seconds} for seconds in (25, 10, 3)])
     assert Schedule(config, 0).patience(position) == expected
 
 
 def test_a_timed_run_that_ran_out_of_default_patience_goes_on_only_with_more():
-    position = Position(run_id="", epoch=30, history=[{"seconds": 10}] * 30)
+    position = TrainerState(run_id="", epoch=30, history=[{"seconds": 10}] * 30)
     position.ended_under = Schedule(config_of(time_limit=10), 0).limits(position)
     ended = [Schedule(config_of(time_limit=10, patience=each), 0).has_ended(position) for each in (None, 20, 21)]
     assert ended == [True, True, False]

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, build_models, load, load_dataset, train
-from detection.boxes import Size
 from detection.data.batches.augment import Augmentation
 from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
 from detection.data.batches.training import TrainingBatches
-from detection.storage import read_tree
+from detection.model.spec import ModelSpec
 from detection.training import stored_features
 from detection.training.frozen_backbone import FrozenBackbone
+from detection.utils.boxes import Size
+from detection.utils.storage import read_tree
 from helpers import TINY, as_numpy, cli, flags, noise, small_network, untimed
 
 FROZEN = TINY | {"freeze_backbone": True, "epochs": 2, "steps_per_epoch": 8}
@@ -85,7 +86,7 @@ def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shap
 
 def test_the_two_halves_of_a_network_give_what_the_whole_does():
     network, images = small_network("resnet18", "pan"), np.stack([noise(seed, (100, 70)) for seed in (0, 1)])
-    backbone = FrozenBackbone(network, Size(100, 70))
+    backbone = FrozenBackbone(ModelSpec(), network, Size(100, 70))
     assert sorted(backbone.layout.strides) == [8, 16, 32]
     got, wanted = backbone.from_features(backbone(images), training=False), network(np.float32(images))
     np.testing.assert_allclose(as_numpy(got["boxes"]), as_numpy(wanted["boxes"]), atol=1e-3)
@@ -120,7 +121,7 @@ def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):
     model, _ = build_models(load_dataset("voc", shapes), backbone="dinov2_small", fpn="bifpn", image_size=(70, 50))
     shares = {
         each.path.partition("/")[0]: share
-        for each, share in zip(model.trainable_variables, model.optimizer.rate_shares, strict=True)
+        for each, share in zip(model.trainable_variables, model.optimizer.lr_multipliers, strict=True)
     }
     assert [shares[name] for name in ("head_tower", "block12", "block11", "patches")] == pytest.approx(
         [1, 0.05, 0.04, 0.05 * 0.8**12]

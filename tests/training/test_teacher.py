@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, load, train
-from detection.boxes import Size
 from detection.data.formats.sample import write_sample
 from detection.data.images import read_image
-from detection.training.plan import make_plan
+from detection.utils.boxes import Size
 from eval.geometry import iou
-from helpers import TINY, cli, flags, load_whole, noise, write_image, write_voc
+from helpers import TINY, cli, flags, load_whole, noise, plan_of, write_image, write_voc
 
 
-def plan_of(data, **options):
-    return make_plan(TINY | {"format": "voc", "data": data} | options, None, None)
+def taught_plan(data, **options):
+    return plan_of(TINY | {"format": "voc", "data": data} | options)
 
 
 @pytest.fixture
@@ -33,7 +32,7 @@ def few(shapes, tmp_path):
 def test_the_teacher_labels_what_is_new_and_gives_no_validation_image_away(overfitted, shapes, few, tmp_path, capsys):
     shutil.copytree(shapes / "JPEGImages", "more")
     write_image(tmp_path / "more/darker.png", np.uint8(read_image("more/val_000.jpg") * 0.8))
-    dataset = plan_of(few, teacher=overfitted.folder, unlabelled="more").dataset
+    dataset = taught_plan(few, teacher=overfitted.folder, unlabelled="more").dataset
     said = capsys.readouterr().err
     assert "Leaving out 6 unlabelled images: validation or test" in said
     assert "Leaving out 2 unlabelled images that DATA has labels for" in said
@@ -50,11 +49,11 @@ def test_the_teacher_labels_what_is_new_and_gives_no_validation_image_away(overf
 
 
 def test_without_sources_it_labels_the_datasets_own_bare_images(overfitted, few, shapes):
-    assert len(plan_of(few, teacher=overfitted.folder).dataset.splits["train"]) == 8
+    assert len(taught_plan(few, teacher=overfitted.folder).dataset.splits["train"]) == 8
     with pytest.raises(InputError, match="no images to label"):
-        plan_of(shapes, teacher=overfitted.folder)
+        taught_plan(shapes, teacher=overfitted.folder)
     with pytest.raises(InputError, match="Add --teacher"):
-        plan_of(shapes, unlabelled=few)
+        taught_plan(shapes, unlabelled=few)
 
 
 def test_a_run_without_labels_reports_agreement_and_resumes_without_its_teacher(overfitted, shapes, tmp_path):
@@ -71,14 +70,14 @@ def test_a_run_without_labels_reports_agreement_and_resumes_without_its_teacher(
 
 def test_another_dataset_joins_training_by_class_name(tmp_path, capsys):
     write_sample("voc", tmp_path / "first", {"train": 12}, Size(128, 96))
-    before = plan_of("first").dataset
+    before = taught_plan("first").dataset
     write_voc(tmp_path / "new", "a", ("zebra", 1, 1, 30, 30), ("star", 5, 5, 20, 20), pixels=noise(0))
     for name, split in (("leak", "val"), ("again", "train")):
         write_voc(tmp_path / "new", name, ("ring", 2, 2, 40, 40))
         shutil.copy(before.splits[split][0].path, f"new/{name}.jpg")
     cli("convert", "voc", "new", "--to", "yolo", "--output", "batch")
 
-    plan = plan_of("first", also=[("yolo", "batch")])
+    plan = taught_plan("first", also=[("yolo", "batch")])
     after, names = plan.dataset, plan.dataset.class_names
     assert [record.digest for record in after.splits["val"]] == [record.digest for record in before.splits["val"]]
     assert names == (*before.class_names, "zebra")

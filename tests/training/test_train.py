@@ -13,15 +13,15 @@ from boxwright import InputError, build_models, load, load_dataset, train
 from detection.backend import startup
 from detection.backend.tf import functions
 from detection.callbacks.loggers import Logger
-from detection.errors import RunError
 from detection.model.losses import detection_losses
 from detection.model.network import computing_in
 from detection.model.prediction_model import PredictionModel
-from detection.snapshot import load_network, read_card
+from detection.snapshots.files import load_network, read_card
 from detection.training import fitting
 from detection.training.callbacks.steps import StepMeter
 from detection.training.schedule import Schedule, plan_augmentation
-from detection.training.state import Position
+from detection.training.state import TrainerState
+from detection.utils.errors import RunError
 from helpers import TINY, cli, config_of, flags, noise, public_data, python, slow, write, write_voc
 
 SHORT = TINY | {"epochs": 1, "steps_per_epoch": 2}
@@ -126,7 +126,7 @@ def test_a_run_ends_in_place_for_two_fifths_or_ten_passes(epochs, expected):
 
 def test_the_rate_warms_up_and_decays():
     schedule = Schedule(config_of(epochs=100, steps_per_epoch=1, lr=1.0), 0)
-    rates = [schedule.learning_rate(Position(run_id="", epoch=step, step=step)) for step in range(100)]
+    rates = [schedule.learning_rate(TrainerState(run_id="", epoch=step, step=step)) for step in range(100)]
     assert (np.argmax(rates), round(max(rates), 1), round(rates[-1], 2)) == (7, 1, 0.02)
 
 
@@ -154,7 +154,7 @@ def test_precisions_and_xla_learn_with_one_trace(shapes, options):
         )
     assert run.history[1]["loss"] < run.history[0]["loss"]
     assert len(traces) == 1
-    half = options.get("precision", "float32").removeprefix("mixed_")
+    half = "float16" if options.get("precision") == "mixed_float16" else "float32"  # bfloat16 is the graph's alone
     assert seen == {"boxes": "float32", "logits_8": half, "jit": "xla" in options}
 
 
@@ -166,9 +166,7 @@ def test_an_image_with_2000_boxes_trains_with_none_dropped(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         loss = "detection.model.training_model.detection_losses"
 
-        patch.setattr(
-            loss, lambda outputs, targets: slots.append(targets["boxes"].shape[1]) or detection_losses(outputs, targets)
-        )
+        patch.setattr(loss, lambda *given: slots.append(given[2]["boxes"].shape[1]) or detection_losses(*given))
         run = train("voc", "data", evaluation=False, **SHORT | {"image_size": 320})
     assert slots == [2000]
     assert read_card(run.best_snapshot).max_detections >= 2000
@@ -202,7 +200,7 @@ def test_an_image_that_vanishes_in_mid_run_is_named(shapes, tmp_path):
 
 @pytest.mark.tensorflow
 def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
-    monkeypatch.setattr(StepMeter, "before_step", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
+    monkeypatch.setattr(StepMeter, "on_train_batch_begin", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
     assert "lower --batch-size" in said.err

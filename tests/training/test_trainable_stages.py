@@ -1,16 +1,14 @@
 import pytest
 
 from boxwright import load, train
-from detection.config.parsing import gather
 from detection.model.training_model import TrainingModel
-from detection.snapshot import load_network, save_snapshot
+from detection.snapshots.files import load_network, save_snapshot
 from detection.training.models import make_network
-from detection.training.plan import make_plan
-from helpers import public_data
+from helpers import plan_of, public_data
 
 
 def planned(shapes, **options):
-    plan = make_plan(gather({"format": "voc", "data": shapes, "image_size": 64} | options), None, None)
+    plan = plan_of({"format": "voc", "data": shapes, "image_size": 64} | options)
     return make_network(plan.config, plan.card.class_names, plan.parent, None), plan.card
 
 

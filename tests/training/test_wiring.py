@@ -11,9 +11,9 @@ from boxwright import InputError, load, train
 from detection import callbacks
 from detection.callbacks import EarlyStopping, ModelCheckpoint, RedirectModel
 from detection.model.prediction_model import PredictionModel
-from detection.snapshot import load_network, read_card
-from detection.storage import read_tree, write_tree
+from detection.snapshots.files import load_network, read_card
 from detection.training.ema import WeightEMA
+from detection.utils.storage import read_tree, write_tree
 from eval.coco import CocoEval
 from eval.pascal import Evaluate
 from helpers import ROOT, TINY, cli, flags
@@ -48,6 +48,11 @@ def test_train_py_hands_the_result_of_create_callbacks_to_fit(format, evaluator,
     assert checkpoint.callback.model is stopping.callback.model is fitted["model"]
     assert isinstance(evaluation.prediction_model, PredictionModel)
     assert stopping.callback.restore_best_weights
+
+    order = [type(getattr(each, "callback", each)).__name__ for each in fitted["callbacks"]]
+    needed = ["RefuseDivergence", "StepMeter", "AverageWeights", "PatienceSchedule", evaluator.__name__]
+    needed += ["ModelCheckpoint", "EarlyStopping", "CloseEpoch", "SaveLast", "SaveState", "StopOnSignal"]
+    assert [name for name in order if name in needed] == needed
 
 
 class SetsTheRateOnce(keras.callbacks.Callback):

@@ -10,7 +10,7 @@ import numpy as np
 from detection.backend.cluster import Worker
 from detection.backend.hardware import gpu_numbers, out_of_memory
 from detection.config.options import Config
-from detection.errors import InputError
+from detection.utils.errors import InputError
 
 
 class Strategy:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from detection.boxes import PAD_VALUE, Size, candidate_count, fitted_side
-from detection.card import Card, ExportFacts
+from detection.config.card import Card, ExportFacts
+from detection.utils.boxes import PAD_VALUE, Size, candidate_count, fitted_side
 
 
 def detect(network: Any, images: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
@@ -22,8 +22,8 @@ def detect(network: Any, images: Any, card: Card, facts: ExportFacts) -> dict[st
 
 
 def letterbox(images: Any, canvas: Size) -> tuple[Any, Any, Any]:
-    """As `detection.boxes.letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
-    if len(images.shape) == 2 or tuple(images.shape[1:3]) == (canvas.height, canvas.width):  # or their features
+    """As the host's `letterbox`. Also gives the fitted and the original size, each as width, height, twice."""
+    if tuple(images.shape[1:3]) == (canvas.height, canvas.width):
         return tf.cast(images, tf.float32), np.array(canvas * 2, np.float32), np.array(canvas * 2, np.float32)
     resized, fitted, original = _resized(images, *canvas)
     margins = [[0, 0], [0, canvas.height - fitted[1]], [0, canvas.width - fitted[0]], [0, 0]]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from detection import console
 from detection.backend.cluster import Worker
 from detection.backend.hardware import gpu_numbers, out_of_memory
 from detection.config.options import Config
-from detection.errors import InputError, RunError
+from detection.utils import console
+from detection.utils.errors import InputError, RunError
 
 
 class _MultiWorkerStrategy(tf.distribute.MultiWorkerMirroredStrategy):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from detection.boxes import PAD_VALUE, TILE_OVERLAP, Size
+from detection.utils.boxes import PAD_VALUE, TILE_OVERLAP, Size
 from eval.tiles import EDGE_MARGIN, SAME_OBJECT_IOU, TRUSTED_SCORE_SHARE
 
 # From one uint8 tile [1, height, width, 3] to its padded `boxes`, `scores` and `labels`.

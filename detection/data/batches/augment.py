@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from detection.boxes import PAD_VALUE, Size, size_of
+from detection.utils.boxes import PAD_VALUE, Size, size_of
 from eval.geometry import area
 
 # With less of it in view, an object is no fair target; nor is it background.

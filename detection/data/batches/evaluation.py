@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detection.boxes import Size
 from detection.data.bands import PIXEL_RULE
 from detection.data.batches.tiling import batches_of, views_of
 from detection.data.dataset import Record, result_keys
-from detection.parallel import map_ahead
+from detection.utils.boxes import Size
+from detection.utils.parallel import map_ahead
 from eval.types import Batch, View
 
 

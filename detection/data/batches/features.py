@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.boxes import Size
 from detection.data.batches.augment import Sample, mosaic_regions, visible_part
 from detection.data.batches.training import MOSAIC_SHARE, TrainingBatch, TrainingBatches, stacked
-from detection.storage import explained_write_errors
+from detection.utils.boxes import Size
+from detection.utils.storage import explained_write_errors
 
 
 class FeatureLayout(NamedTuple):
@@ -90,7 +90,8 @@ class FeatureBatches:
 
     def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
         samples = [self._sample(*self._draw(step, row)) for row in range(self.batch_size)[share]]
-        return stacked(samples, self._pixels.image_size, self._box_slots)
+        features, targets = stacked(samples, self._pixels.image_size, self._box_slots)
+        return TrainingBatch({"features": features}, targets)
 
     def files(self, step: int) -> list[str]:
         numbers = (number for row in range(self.batch_size) for number in self._draw(step, row)[0])

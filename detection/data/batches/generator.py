@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from detection.config.parsing import gather
+from detection.config.parsing import validate_options
 from detection.data.batches.augment import NO_AUGMENTATION, Augmentation
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.data.batches.own_augmentation import AugmentFunction
@@ -14,7 +14,7 @@ from detection.data.batches.sizes import choose_image_size
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Dataset
 from detection.data.splits.public import as_dataset
-from detection.errors import InputError
+from detection.utils.errors import InputError
 from eval.types import Batch
 
 
@@ -45,7 +45,7 @@ class Generator(keras.utils.PyDataset):
         workers: int = 2,
     ) -> None:
         options: dict[str, Any] = {"image_size": image_size, "batch_size": batch_size, "flip": flip, "seed": seed}
-        options = gather(options | {"initial_epoch": initial_epoch, "workers": workers})
+        options = validate_options(options | {"initial_epoch": initial_epoch, "workers": workers})
         super().__init__(workers=workers)
         if not (records := as_dataset(dataset).split(split)):
             raise InputError(f"The split {split!r} has no images. Choose another, or raise val_fraction.")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from detection.boxes import labelled_boxes, refuse_fractions, size_of
 from detection.data.batches.augment import Sample
-from detection.errors import InputError
+from detection.utils.boxes import labelled_boxes, refuse_fractions, size_of
+from detection.utils.errors import InputError
 from eval.geometry import area
 
 AugmentFunction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.random.Generator], tuple[Any, Any, Any]]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detection.boxes import Size
 from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS
 from detection.config.parsing import exact_size, parse_size
 from detection.config.presets import DEFAULT_LONG_SIDE
 from detection.data.dataset import Record
-from detection.errors import InputError
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
 
 _STRIDE = 32
 _USUAL_PERCENTILE = 80  # a few images of another shape shrink a little, instead of padding all the others

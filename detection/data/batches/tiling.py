@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from detection.boxes import PAD_VALUE, TILE_OVERLAP, Size, letterbox, size_of
+from detection.utils.boxes import PAD_VALUE, TILE_OVERLAP, Size, letterbox, size_of
 from eval.types import Batch, ImageId, Truth, View
 
 

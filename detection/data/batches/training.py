@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.boxes import IGNORE_CELL, Size, resize_to_fit, size_of
 from detection.data.bands import PIXEL_RULE
 from detection.data.batches.augment import NO_AUGMENTATION, Augmentation, Sample, compose
 from detection.data.batches.own_augmentation import AugmentFunction, OwnAugmentation
 from detection.data.batches.tiling import tile_windows
 from detection.data.dataset import Record
+from detection.utils.boxes import IGNORE_CELL, Size, resize_to_fit, size_of
 from eval.geometry import area
 
 _CACHE_BYTES = 2**30
@@ -23,7 +23,7 @@ _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground i
 
 
 class TrainingBatch(NamedTuple):
-    images: np.ndarray  # [batch, height, width, 3] uint8
+    images: Any  # [batch, height, width, 3] uint8, or {"features": [batch, values]} of a frozen backbone
     # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px
     targets: dict[str, np.ndarray]
 

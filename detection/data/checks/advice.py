@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from detection import console
-from detection.boxes import Size
 from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.problems import Problem
+from detection.utils import console
+from detection.utils.boxes import Size
 
 _OPPOSITES = (
     ("h", "left", "right"),

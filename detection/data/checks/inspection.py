@@ -8,11 +8,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from detection import console
 from detection.data.dataset import Record
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.images import THUMBNAIL_SIDE, ImageFacts, decode_image
 from detection.data.problems import BadFileError
+from detection.utils import console
 
 _CACHE_FILE = "images-2.sqlite"  # a change to ImageFacts or to the decoder takes a new number
 _TABLE = (

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from detection.boxes import Size
 from detection.data.checks.boxes import check_boxes
 from detection.data.checks.duplicates import connected_groups, continuing_pairs, similar_pairs
 from detection.data.checks.inspection import inspect_images
@@ -15,7 +14,8 @@ from detection.data.formats.files import natural_order
 from detection.data.images import ImageFacts, upright_boxes
 from detection.data.problems import BadFileError, Problem
 from detection.data.splits.names import usual_split_name
-from detection.errors import InputError
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
 from eval.types import Truth
 
 

@@ -15,8 +15,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detection import console
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.json_files import has_key, identifier, number, read_json
@@ -25,6 +23,8 @@ from detection.data.formats.text import MAX_COORDINATE, clean, parse_flag
 from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
+from detection.utils import console
+from detection.utils.boxes import Size
 from eval.types import Truth
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")

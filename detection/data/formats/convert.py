@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from detection import console
 from detection.data.dataset import Dataset, Record, class_counts, unique
 from detection.data.formats.table import WRITERS
 from detection.data.formats.writing import Splits, UniqueStems
-from detection.storage import atomic
+from detection.utils import console
+from detection.utils.storage import atomic
 
 
 def splits_to_write(dataset: Dataset) -> dict[str, list[Record]]:

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.csv_table import CORNERS, SEPARATORS, Table, read_rows, read_table
 from detection.data.formats.files import Files, stem_of
@@ -13,7 +12,8 @@ from detection.data.formats.reading import Box, Reading, set_boxes, stated_size
 from detection.data.formats.text import may_group_thousands, parse_flag, parse_number, read_text
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
-from detection.errors import suggest
+from detection.utils.boxes import Size
+from detection.utils.errors import suggest
 
 _ID = re.compile(r"\d{1,9}([.,]0+)?([eE]\+?0+)?")
 _SUFFIXES = (".csv", ".tsv")

@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from detection import console
 from detection.data.dataset import Dataset, Record, result_keys
 from detection.data.formats.files import stem_of
 from detection.data.formats.json_files import identifier, number, read_json
 from detection.data.formats.numbering import choose_numbering
 from detection.data.formats.text import MAX_COORDINATE, clean
 from detection.data.problems import BadFileError
-from detection.errors import InputError
-from detection.storage import write_json
+from detection.utils import console
+from detection.utils.errors import InputError
+from detection.utils.storage import write_json
 from eval.types import Detections, ImageResult, Results
 
 

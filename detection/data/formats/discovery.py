@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from detection import console
 from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.files import Files
-from detection.data.formats.reading import Format, Reading
-from detection.data.formats.table import FORMATS, PYTHON_ROWS, format_named
+from detection.data.formats.reading import Reading
+from detection.data.formats.table import FORMATS, PYTHON_ROWS, Format, format_named
 from detection.data.formats.text import guessed_encodings
 from detection.data.problems import summarize
-from detection.errors import InputError, suggest
+from detection.utils import console
+from detection.utils.errors import InputError, suggest
 
 _LABEL_FOLDERS = ("annotation", "annotations", "label", "labels", "data", "xml", "xmls", "json", "csv")
 

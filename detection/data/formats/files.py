@@ -9,11 +9,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from detection import console
 from detection.data.formats.text import clean
 from detection.data.images import has_image_header
 from detection.data.problems import BadFileError
 from detection.data.splits.names import split_of_path, usual_split_name
+from detection.utils import console
 
 # Of files that differ only in their suffix, one with these is meant.
 _PREFERRED = frozenset([".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif"])

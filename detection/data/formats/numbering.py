@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from detection import console
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.json_files import identifier
+from detection.utils import console
 from eval.geometry import iou
 
 Found = Mapping[Record, Sequence[tuple[list[float], Any]]]  # x, y, width, height and score, with the category

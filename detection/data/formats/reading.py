@@ -1,48 +1,27 @@
-"""What a format declares, and what its reader gets: a place for records, class names and problems."""
+"""What a format's reader gets: a place for records, class names and problems."""
 
 import math
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import Files
 from detection.data.formats.text import clean
-from detection.data.formats.writing import Writer
 from detection.data.images import NO_KNOWN_IMAGE
 from detection.data.problems import BadFileError, Problem, Severity
 from detection.data.splits.names import usual_split_name
-from detection.errors import InputError
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
 from eval.types import Truth
 
 MAX_CLASSES = 100_000
 # What tools call a region that is neither an object to find nor background.
 IGNORE_FLAGS = ("ignore", "iscrowd", "is_crowd", "isgroupof", "group_of")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    """A row of the table of formats. Nothing else may branch on a format's name."""
-
-    name: str
-    expected: str = ""  # what its datasets hold, for the message where none is found
-    suffixes: tuple[str, ...] = ()  # of the files that give it away as DATA
-    recognizes: Callable[[Files], bool] = lambda files: False  # for the hint where FORMAT is wrong
-    read: Callable[["Reading"], None] = lambda reading: None
-    writer: Writer | None = None
-    find_root: Callable[[Path], Path | None] = lambda file: None  # the dataset of a file that is kept apart from it
-    protocol: str = "coco"  # the default meaning of mAP
-    place: str = "line"  # what `Record.places` counts
-    box_form: Literal["xyxy", "xywh", "fractions"] = "xyxy"  # as written; readers give corners
-    first_pixel: int = 0  # 1 where corners are inclusive and count from 1
-    has_file_per_image: bool = False
-    holds_shapes: bool = False  # polygons, masks or keypoints, which are not read
 
 
 class Box(NamedTuple):

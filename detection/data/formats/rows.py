@@ -13,8 +13,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from detection import console
-from detection.boxes import labelled_boxes, refuse_fractions, size_of
 from detection.data.bands import PIXEL_RULE
 from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.discovery import name_by_stem
@@ -22,7 +20,9 @@ from detection.data.formats.table import PYTHON_ROWS
 from detection.data.formats.yolo import MAX_FRACTION
 from detection.data.images import Decoded, ImageFacts, as_rgb, decode_image
 from detection.data.problems import BadFileError
-from detection.errors import InputError, suggest
+from detection.utils import console
+from detection.utils.boxes import labelled_boxes, refuse_fractions, size_of
+from detection.utils.errors import InputError, suggest
 from eval.types import Truth
 
 _BOX_FORMS: dict[str, Any] = {"xyxy": "xyxy", "xywh": "xywh", "yolo": "fractions"}

@@ -9,12 +9,12 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.convert import write_dataset
 from detection.data.formats.table import WRITERS, format_named
-from detection.errors import InputError
-from detection.storage import explained_write_errors
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
+from detection.utils.storage import explained_write_errors
 from eval.geometry import area, intersection
 from eval.types import Truth
 

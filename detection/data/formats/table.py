@@ -1,11 +1,30 @@
 """The table of formats. A new one is one module and one row."""
 
 import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 from detection.config.options import ROWS_FORMAT
+from detection.data.dataset import Conventions
 from detection.data.formats import coco, csv, labelme, voc, yolo, yolo_layout
-from detection.data.formats.reading import Format
-from detection.errors import InputError, suggest
+from detection.data.formats.files import Files
+from detection.data.formats.reading import Reading
+from detection.data.formats.writing import Writer
+from detection.utils.errors import InputError, suggest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format(Conventions):
+    """How to recognize, read and write a format."""
+
+    expected: str = ""  # what its datasets hold, for the message where none is found
+    suffixes: tuple[str, ...] = ()  # of the files that give it away as DATA
+    recognizes: Callable[[Files], bool] = lambda files: False
+    read: Callable[[Reading], None] = lambda reading: None
+    writer: Writer | None = None
+    find_root: Callable[[Path], Path | None] = lambda file: None  # the dataset of a file that is kept apart from it
+
 
 _ROWS = (
     Format(

@@ -15,7 +15,6 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostr
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_of
 from detection.data.formats.reading import IGNORE_FLAGS, Box, Reading, rotated_extent, set_boxes, stated_size
@@ -31,7 +30,8 @@ from detection.data.formats.writing import (
 )
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
-from detection.yaml_text import MAX_NESTING
+from detection.utils.boxes import Size
+from detection.utils.yaml_text import MAX_NESTING
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"'](?!utf|us-ascii|ascii)([\w.-]+)", re.IGNORECASE)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from detection import console
-from detection.boxes import Size
 from detection.data.dataset import Record
 from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
 from eval.types import Truth
 
 Splits = Mapping[str, Sequence[Record]]

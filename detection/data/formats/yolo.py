@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from detection import console
 from detection.data.dataset import Record
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import MAX_CLASSES, Box, Reading, set_boxes
@@ -29,6 +28,7 @@ from detection.data.formats.writing import (
 from detection.data.formats.yolo_layout import Layout, find_layouts, is_image_list, is_name_file, locate
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
+from detection.utils import console
 
 _ROW = re.compile(r"\d+(\.0*)?([\s,;]+[-+.\deE]+){4,}")
 MAX_FRACTION = 1.5  # a box may stick out of its image, but beyond this the numbers are pixels or percent

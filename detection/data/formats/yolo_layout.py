@@ -13,7 +13,7 @@ from detection.data.formats.reading import Reading
 from detection.data.formats.text import clean, read_lines, read_text
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
-from detection.yaml_text import parse_yaml
+from detection.utils.yaml_text import parse_yaml
 
 NAME_FILES = ("classes.txt", "labels.txt", "names.txt", "class_names.txt", "predefined_classes.txt", "classes.labels")
 _SETTINGS = (".yaml", ".yml", ".data")

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from detection import console
 from detection.data.checks.duplicates import COPY_CORRELATION, resembling
 from detection.data.checks.inspection import facts_of
 from detection.data.dataset import Dataset, Record, box_count, class_counts
+from detection.utils import console
 
 
 def add_training_images(dataset: Dataset, other: Dataset, records: Sequence[Record]) -> None:

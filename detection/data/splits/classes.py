@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detection import console
-from detection.card import Card
-from detection.coco_classes import plain_name
+from detection.config.card import Card
+from detection.config.coco_classes import plain_name
 from detection.data.dataset import Dataset
 from detection.data.formats.text import clean
-from detection.errors import InputError, suggest
+from detection.utils import console
+from detection.utils.errors import InputError, suggest
 
 
 class ClassChoice(NamedTuple):

@@ -4,9 +4,9 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from detection import console
-from detection.card import ImageKey
+from detection.config.card import ImageKey
 from detection.data.dataset import Record
+from detection.utils import console
 
 
 def find_again(records: Sequence[Record], keys: Collection[ImageKey]) -> list[Record]:
@@ -37,17 +37,17 @@ def hold_out(
     kept_out, seen = set(find_again(records, held)), set(trained)
     inherited = {name for name, members in groups.items() if kept_out.intersection(members)}
     free = [name for name, members in groups.items() if not any(record.digest in seen for record in members)]
-    chosen = inherited | {name for name in free if _lot(name) < fraction}
+    chosen = inherited | {name for name in free if _hash_fraction(name) < fraction}
     # With very few images the lots may all fall on one side.
     labelled = [name for name in free if any((~record.truth.ignored).any() for record in groups[name])]
     if fraction > 0 and len(groups) > 1 and labelled and not inherited and chosen.isdisjoint(labelled):
-        chosen.add(min(labelled, key=_lot))
+        chosen.add(min(labelled, key=_hash_fraction))
     if len(chosen) == len(groups) and chosen - inherited:
-        chosen.remove(max(chosen - inherited, key=_lot))
+        chosen.remove(max(chosen - inherited, key=_hash_fraction))
     validation = kept_out | {record for name in chosen for record in groups[name] if record.digest not in seen}
     return [each for each in records if each not in validation], [each for each in records if each in validation]
 
 
-def _lot(name: str) -> float:
+def _hash_fraction(name: str) -> float:
     """A number from 0 to 1 that depends on the name alone."""
     return int.from_bytes(hashlib.sha256(name.encode(errors="surrogateescape")).digest()[:8]) / 2**64

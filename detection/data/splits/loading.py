@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from detection import console
-from detection.card import Card
+from detection.config.card import Card
 from detection.config.options import ROWS_FORMAT, Options
 from detection.config.parsing import OPTIONS, make_options
 from detection.data.checks.run import check
@@ -17,7 +16,8 @@ from detection.data.splits.additions import add_training_images
 from detection.data.splits.classes import choose_classes, put_first
 from detection.data.splits.holdout import find_again, hold_out
 from detection.data.splits.names import usual_split_name
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.errors import InputError
 
 _ERROR_EXAMPLES = 20
 _WARNING_EXAMPLES = 3

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detection.config.parsing import gather, make_options
+from detection.config.parsing import make_options, validate_options
 from detection.data.dataset import Dataset
 from detection.data.formats.discovery import format_and_data
 from detection.data.formats.rows import read_rows
 from detection.data.formats.table import FORMATS
 from detection.data.splits.loading import load_for_training
-from detection.errors import InputError
+from detection.utils.errors import InputError
 
 
 def load_dataset(
@@ -73,10 +73,10 @@ def data_options(
     """Return the checked `options` with those that name the data, and the rows where the data is no file."""
     if not isinstance(format, Dataset):
         format, data = format_and_data(format, data)
-        return gather({"format": format or None, "data": data, **options}), None
+        return validate_options({"format": format or None, "data": data, **options}), None
     if data is not None:
         raise InputError("A dataset stands for both `format` and `data`. Give the other options by keyword.")
-    return format.options | gather(options), format.rows
+    return format.options | validate_options(options), format.rows
 
 
 def _loaded(chosen: dict[str, Any], rows: Dataset | None) -> Dataset:

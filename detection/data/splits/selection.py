@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from detection import console
-from detection.card import Card
+from detection.config.card import Card
 from detection.data.checks.run import check
 from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.formats.discovery import read_dataset
@@ -13,7 +12,8 @@ from detection.data.splits.classes import choose_classes, put_first, spelled_lik
 from detection.data.splits.holdout import find_again
 from detection.data.splits.loading import without_bad_files
 from detection.data.splits.names import usual_split_name
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.errors import InputError
 
 
 class Selection(NamedTuple):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from detection import console
-from detection.boxes import Size
 from detection.data.checks.duplicates import resembling
 from detection.data.checks.inspection import facts_of
 from detection.data.dataset import Dataset, Record
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.boxes import Size
+from detection.utils.errors import InputError
 from eval.types import Truth
 
 _bare_record = partial(Record, source="", truth=Truth.of([], []), places=np.zeros(0, np.int32))

@@ -6,26 +6,26 @@ import time
 
 from tqdm import tqdm
 
-from detection import console
 from detection.callbacks import EarlyStopping
-from detection.training.callbacks.base import LiveRun, Logs, RunCallback
+from detection.training.callbacks.base import Logs, RunCallback, TrainContext
+from detection.utils import console
 
 
 class Progress(RunCallback):
     """It follows `CloseEpoch`, whose row of the history it shows."""
 
-    def __init__(self, run: LiveRun, stopping: EarlyStopping) -> None:
-        super().__init__(run)
+    def __init__(self, context: TrainContext, stopping: EarlyStopping) -> None:
+        super().__init__(context)
         self._stopping = stopping
         self._bar: tqdm | None = None
         self._first: tuple[float, float] | None = None  # the time and the run's progress after the first step
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._label = f"Epoch {epoch + 1}" + (f"/{self.config.epochs}" if self.config.epochs else "")
-        self._tally, self._began = self.position.tally, time.monotonic()
+        self._stats, self._began = self.state.epoch_stats, time.monotonic()
 
-    def after_step(self, logs: Logs) -> None:
-        progress, steps = self.schedule.progress(self.position), self.config.steps_per_epoch
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        progress, steps = self.schedule.progress(self.state), self.config.steps_per_epoch
         if self._first is None:
             console.say(f"The first step, which compiles the model, took {time.monotonic() - self._began:.1f} s.")
             self._first = time.monotonic(), progress
@@ -37,13 +37,13 @@ class Progress(RunCallback):
                 layout = "{desc} |{bar:24}| {n}/{total}{postfix}"
                 self._bar = tqdm(desc=self._label, total=steps, leave=False, bar_format=layout, file=sys.stderr)
             self._bar.set_postfix_str(status, refresh=False)
-            self._bar.update(self._tally.steps - self._bar.n)
+            self._bar.update(self._stats.steps - self._bar.n)
         elif self.is_due(self.config.log_every):
-            console.say(f"{self._label}, step {self._tally.steps}/{steps}: {status}")
+            console.say(f"{self._label}, step {self._stats.steps}/{steps}: {status}")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.on_train_end()
-        row = self.position.history[-1]
+        row = self.state.history[-1]
         parts = [f"{key} {row[key]:.3f}" for key in ("loss", "val_loss") if key in row]
         if "mAP" in row:
             parts.append(
@@ -51,7 +51,7 @@ class Progress(RunCallback):
             )
         parts.append(f"{row['seconds']:.0f} s")
         if not math.isnan(row["images_per_second"]):
-            waiting = self._tally.wait_seconds / self._tally.step_seconds
+            waiting = self._stats.wait_seconds / self._stats.step_seconds
             parts += [f"{row['images_per_second']:.1f} images/s", f"{waiting:.0%} waiting for data"]
         console.say(f"{self._label}: {', '.join(parts)}{'  * best' * (self._stopping.best_epoch == epoch)}")
 

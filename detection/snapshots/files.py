@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detection.backend.startup import backend_name, start_backend
-from detection.card import Card
-from detection.errors import InputError, explained_failure
-from detection.snapshot_index import SnapshotIndex
-from detection.storage import atomic, open_archive
+from detection.config.card import Card
+from detection.snapshots.index import SnapshotIndex
+from detection.utils.errors import InputError, explained_failure
+from detection.utils.storage import atomic, open_archive
 
 if TYPE_CHECKING:
     import keras

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from detection import console
-from detection.errors import InputError
+from detection.utils import console
+from detection.utils.errors import InputError
 
 _DRAFT_PREFIX, _DRAFT_LOCK = ".draft-", ".in-use"
 _SECONDS_TO_LOCK = 10

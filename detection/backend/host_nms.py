@@ -5,19 +5,17 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from detection.boxes import candidate_count, letterbox, resize_to_fit, size_of
-from detection.card import Card, ExportFacts
+from detection.config.card import Card, ExportFacts
+from detection.utils.boxes import candidate_count, letterbox, resize_to_fit, size_of
 
 
 def detect_on_host(
     network: Callable[[np.ndarray], dict[str, np.ndarray]], images: np.ndarray, card: Card, facts: ExportFacts
 ) -> dict[str, np.ndarray]:
     """Fit uint8 images to the network, run it, and return its detections in the images' own pixels."""
-    size, scale = card.image_size, np.ones(4)
-    if images.ndim == 4:  # and not stored features
-        size, fit = size_of(images[0]), letterbox if card.padded else resize_to_fit
-        fitted = [fit(image, card.canvas_for(size)) for image in images]
-        images, scale = np.stack([pixels for pixels, _ in fitted]), fitted[0][1]
+    size, fit = size_of(images[0]), letterbox if card.padded else resize_to_fit
+    fitted = [fit(image, card.canvas_for(size)) for image in images]
+    images, scale = np.stack([pixels for pixels, _ in fitted]), fitted[0][1]
     outputs = network(images)
     outputs["boxes"] = np.maximum(outputs["boxes"], 0)
     if facts.nms:

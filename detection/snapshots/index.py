@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from detection import console
-from detection.storage import write_text
+from detection.utils import console
+from detection.utils.storage import write_text
 
 INDEX_FILE = "best.json"
 

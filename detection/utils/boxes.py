@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from detection.errors import InputError
+from detection.utils.errors import InputError
 
 PAD_VALUE = 114
 # The side in pixels of a cell in the mask that marks where training counts nothing as background.

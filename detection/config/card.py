@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from detection.boxes import NMS_THRESHOLD, Size
 from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS
 from detection.config.parsing import MAX_SIDE, MIN_SIDE
-from detection.errors import InputError
+from detection.utils.boxes import NMS_THRESHOLD, Size
+from detection.utils.errors import InputError
 from eval.scoring import PROTOCOLS
 
 FORMAT_VERSION = 1

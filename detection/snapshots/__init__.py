@@ -1,0 +1,1 @@
+"""Model files, and the index that names the best in a folder."""
