@@ -33,7 +33,7 @@ __all__ = [
 _MODULES = {
     "Detector": "api.detector",
     "Generator": "data.batches.generator",
-    "InputError": "errors",
+    "InputError": "utils.errors",
     "Prediction": "inference.prediction",
     "build_models": "training.models",
     "check": "api.checking",
