@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
-EXTRAS := onnx,litert,heic,tensorboard,wandb,track,video,supervision
+EXTRAS := onnx,litert,heic,tensorboard,wandb,track,video,label,supervision
 # Every floor that pyproject.toml states for the package and those extras, as a pin.
 FLOORS = $(shell $(PYTHON) -c 'import re, tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	lists = [p["dependencies"], *map(p["optional-dependencies"].get, "$(EXTRAS)".split(","))]; \

@@ -13,7 +13,7 @@ from PIL import Image
 
 from boxwright import load, make_dataset, train
 from detection.data.formats.sample import draw_scene
-from detection.data.formats.table import WRITERS
+from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
 from detection.utils.boxes import Size
 from eval.types import Truth
@@ -26,7 +26,7 @@ def write_coco(folder: Path, truths: list[Truth], size: Size, class_count: int) 
     for number in range(1, len(truths)):
         (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
     images = [Labelled(f"{number}.jpg", size, truth) for number, truth in enumerate(truths)]
-    WRITERS["coco"].labels(images, [f"class {n}" for n in range(class_count)], folder)
+    LABEL_WRITERS["coco"](images, [f"class {n}" for n in range(class_count)], folder)
     return folder
 
 

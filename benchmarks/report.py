@@ -16,7 +16,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detection.data.formats.sample import draw_scene
-from detection.data.formats.table import WRITERS
+from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
 from detection.data.splits.selection import select
 from detection.inference.evaluation import run_model
@@ -60,7 +60,7 @@ def cost(folder: Path) -> None:
         (folder / f"{number}.jpg").hardlink_to(folder / "0.jpg")
     images = [Labelled(f"{number}.jpg", size, truth) for number, (truth, _) in enumerate(results)]
     truth_file, found_file, page = folder / "_annotations.coco.json", folder / "results.json", folder / "report.html"
-    WRITERS["coco"].labels(images, [f"class {n}" for n in range(80)], folder)
+    LABEL_WRITERS["coco"](images, [f"class {n}" for n in range(80)], folder)
     rows = [
         {"image_id": number, "category_id": int(label) + 1, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": confidence}
         for number, (_, found) in enumerate(results, 1)

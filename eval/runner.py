@@ -26,5 +26,5 @@ def collect(model: DetectionModel, batches: Iterable[Batch]) -> Results:
         for view, found in zip(views, unpack(model(images))[: len(views)], strict=True):
             truths[view.image_id] = view.truth
             placed = Detections(view.to_original(found.boxes), found.scores, found.labels)
-            tiles[view.image_id].append(Tile(view.window, placed))
+            tiles[view.image_id].append(Tile(view.window, placed[~np.isin(found.labels, view.unlabelled)]))
     return {key: ImageResult(truth, merge_tiles(tiles[key])) for key, truth in truths.items()}

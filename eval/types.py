@@ -86,6 +86,7 @@ class View:
     truth: Truth
     scale: tuple[float, float]  # input pixels for one original pixel, in x and y
     window: tuple[int, int, int, int]  # the part of the original that is shown: all of it, or a tile
+    unlabelled: Sequence[int] = ()  # classes that nobody looked for in this image, whose detections cannot be judged
 
     def to_original(self, boxes: np.ndarray) -> np.ndarray:
         corner, far_corner = self.window[:2] * 2, self.window[2:] * 2

@@ -10,12 +10,13 @@ from filelock import FileLock
 import detection  # noqa: F401  (it quiets TensorFlow, also for the processes that tests start)
 from backbones import compact
 from boxwright import train
-from detection.backend.startup import backend_name
+from detection.backend.startup import backend_name, keep_triton_out
 from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.formats.sample import write_sample
 from detection.utils.boxes import Size
 from helpers import FEW_STAGES
 
+keep_triton_out()  # for the tests that call transformers themselves
 _SLOWEST = (
     "pretrained_heads",
     "export",

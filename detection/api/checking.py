@@ -57,6 +57,7 @@ def summary_of(dataset: Dataset, problems: list[Problem]) -> dict[str, Any]:
     return {
         "classes": list(dataset.class_names),
         **tally(dataset.records),
+        "model_labelled": sum(record.model_labelled for record in dataset.records),
         "splits": {name: tally(records) for name, records in dataset.splits.items()},
         "box_sides": dict(zip(("min", "p10", "median", "p90", "max"), spread, strict=True)),
         "problems": [{key: getattr(each, key) for key in ("severity", "kind", "file", "message")} for each in problems],

@@ -106,12 +106,12 @@ class Scoring:
             return results
         subject = subject.prompted(self._prompts)
         names, tile = self.dataset.class_names, choose_tile(self._tile, subject.card)
-        results = run_model(subject, self.records, names, tile=tile, batch_size=self._batch_size)
         # Two models may number their classes differently.
         own = spelled_like(subject.card, names)
         if subject.with_prompts:  # it was asked for the parts of merged classes
             merged = parse_classes(self._prompts or (), own)
             own = tuple(merged.names[merged.labels[name]] for name in own)
+        results = run_model(subject, self.records, own, tile=tile, batch_size=self._batch_size)
         labels = np.array([names.index(name) if name in names else -1 for name in own], np.int32)
         return {key: ImageResult(truth, found.relabelled(labels)) for key, (truth, found) in results.items()}
 
@@ -135,7 +135,14 @@ class Scoring:
     def comparison(self, first: Subject, second: Subject) -> dict[str, Any]:
         groups = {key: record.group or record.name for key, record in self._by_key.items()}
         results = self.results_of(first), self.results_of(second)
-        return comparison.compare(*results, self.dataset.class_names, self.eval_config, groups) | {"split": self.split}
+        figures = comparison.compare(*results, self.dataset.class_names, self.eval_config, groups)
+        return figures | {"split": self.split, "only_in": self._unshared_classes(first, second)}
+
+    def _unshared_classes(self, *subjects: Subject) -> dict[str, list[str]]:
+        """Return the classes that only one of two models has. A detections file does not say which it has."""
+        cards = [_card_for(each, self._prompts) for each in subjects if isinstance(each, Runtime)]
+        a, b = (spelled_like(card, self.dataset.class_names) for card in cards) if len(cards) == 2 else ((), ())
+        return {"A": [name for name in a if name not in b], "B": [name for name in b if name not in a]}
 
 
 def _card_for(model: Runtime, classes: Sequence[str] | None) -> Card:

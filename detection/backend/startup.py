@@ -55,6 +55,12 @@ def require_tensorflow(what: str) -> None:
         raise InputError(f"{what} needs TensorFlow, and the backend is {name}. {remedy}; snapshots open on any.")
 
 
+def keep_triton_out() -> None:
+    """Have PyTorch do without Triton, its GPU compiler, whose LLVM crashes the process if TensorFlow's is loaded."""
+    if "tensorflow" in sys.modules:
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
+
+
 def start_backend(*, never_one_image: bool = False) -> None:
     """Import the backend quietly. `never_one_image` promises that every training batch holds two images or more.
 
@@ -69,6 +75,7 @@ def start_backend(*, never_one_image: bool = False) -> None:
         # On every backend, Keras imports TensorFlow as it loads a model, if that is installed.
         with native_messages_hidden(), suppress(ImportError):
             import_module("tensorflow")
+        keep_triton_out()
         return
     if "tensorflow" in sys.modules:
         return

@@ -22,6 +22,7 @@ _COMMANDS = {
     "compare": "tell whether two models or detections files differ by more than noise",
     "export": "write a model as Keras, SavedModel, ONNX or LiteRT, and verify it",
     "predict": "detect objects in images, folders, globs, videos, streams and cameras",
+    "label": "draw boxes on photos in the browser, while a model learns to propose them",
     "check": "show what is in a dataset, and what is wrong with it",
     "convert": "write a dataset as COCO, VOC or YOLO",
 }

@@ -6,6 +6,7 @@ from typing import Any
 from detection.api.scoring import Scoring, open_subject
 from detection.cli.scoring import add_scoring
 from detection.cli.shared import Reply, add_running, arguments_of
+from detection.utils import console
 from eval.analysis.bootstrap import ENOUGH_IMAGES
 from eval.scoring import EvalConfig
 
@@ -33,6 +34,7 @@ def _table(figures: dict[str, Any], eval_config: EvalConfig) -> str:
     for name, row in rows:
         span = "{:+.3f} to {:+.3f}".format(*row["interval"]) + " *" * row["significant"]
         lines.append(f"{name:<{width}} {row['A']:6.3f} {row['B']:6.3f} {row['difference']:+7.3f}   {span}")
+    lines += [f"Only {side} knows {console.some(names, 12)}." for side, names in figures["only_in"].items() if names]
     if figures["too_few_images"]:
         verdict = f"{figures['images']:,} images are too few for a verdict: it takes {ENOUGH_IMAGES} that differ."
         return "\n".join([*lines, verdict])

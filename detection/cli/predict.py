@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detection.cli.shared import Reply, add_model, add_option, add_running, arguments_of
-from detection.data.formats.table import WRITERS
+from detection.data.formats.table import LABEL_WRITERS
 from detection.inference.outputs import DEFAULT_FOLDER
 from detection.inference.pipeline import Pipeline
 from detection.inference.prediction import listed
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--nms-threshold", type=float, metavar="IOU", help="suppress boxes that overlap a better one by more than this")
     add("--class-agnostic", action="store_true", help="let boxes of different classes suppress each other")
     add("--csv", action="store_true", help="also write predictions.csv, with a row for each detection")
-    add("--save-as", choices=WRITERS, help="also write the detections as labels, in DIR/labels")
+    add("--save-as", choices=LABEL_WRITERS, help="also write the detections as labels, in DIR/labels")
     add("--pick", type=int, metavar="N", help="name the N images most worth labelling, and write only those")
     add("--no-pictures", dest="pictures", action="store_false", help="write no annotated pictures or video")
     add(

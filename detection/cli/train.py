@@ -52,14 +52,15 @@ def _summary(outcome: Run) -> str:
         from detection.snapshots.files import read_card
 
         chosen = read_card(outcome.best_snapshot).config
-        folder = shlex.quote(str(outcome.folder))
+        is_best = outcome.recommended_snapshot == outcome.best_snapshot  # which the run's folder stands for
+        model = shlex.quote(str(outcome.folder if is_best else outcome.recommended_snapshot))
         images = f" --images {shlex.quote(chosen['images'])}" if chosen["images"] else ""
         lines.append("Next:")
         if chosen["data"] or not chosen.get("teacher"):
             data = shlex.quote(chosen["val_data"] or chosen["data"] or str(sample_dataset(chosen["format"])))
-            lines.append(f"  boxwright evaluate {folder} {chosen['format']} {data}{images}")
+            lines.append(f"  boxwright evaluate {model} {chosen['format']} {data}{images}")
         lines += [
-            f"  boxwright predict {folder} YOUR_IMAGES",
-            f"  boxwright export {folder} --output detector.keras",
+            f"  boxwright predict {model} YOUR_IMAGES",
+            f"  boxwright export {model} --output detector.keras",
         ]
     return "\n".join(lines) or "Done."

@@ -60,6 +60,9 @@ class Options:
     )
     skip_bad_files: bool = _option(_DATA, False, "go on without the images that have errors")
     also: tuple[tuple[str, str], ...] | None = _option(_DATA, None, "one more dataset to train on; may be repeated")
+    unlisted_as_background: bool = _option(
+        _DATA, False, "a class that a dataset or the teacher lacks is absent from its images, not unlabelled", Scope.RUN
+    )
     teacher: str | None = _option(_DATA, None, "also learn from this model's detections", Scope.RUN, metavar="MODEL")
     unlabelled: tuple[str, ...] | None = _option(
         _DATA, None, "the teacher's images, folders, globs or videos (default: DATA's without labels)", metavar="SOURCE"
@@ -178,6 +181,11 @@ class Options:
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))  # with lists for tuples, as a stored config has them
+
+    @staticmethod
+    def of_stored_run(config: dict[str, Any]) -> dict[str, Any]:
+        """Return a run's stored options, and for those that its release did not have, the value that it acted by."""
+        return Options(unlisted_as_background=True).to_dict() | config
 
     @property
     def has_no_labels(self) -> bool:

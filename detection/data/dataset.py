@@ -47,10 +47,16 @@ class Record:
     group: str = ""  # shared by near-duplicates
     loader: Callable[[int], np.ndarray] | None = None  # for an image that is no file
     facts: ImageFacts | None = None  # likewise
+    model_labelled: bool = False  # whether a model gave its boxes, and no person has checked them
+    listed_classes: frozenset[str] | None = None  # those that its labeller looked for, where that may not be all
 
     def load_image(self, pixel_rule: int = PIXEL_RULE) -> np.ndarray:
         """Return the upright image as uint8 RGB."""
         return self.loader(pixel_rule) if self.loader else read_image(self.path or self.name, pixel_rule)
+
+    def is_labelled_for(self, class_names: Sequence[str]) -> np.ndarray:
+        """Return [classes] bool. A class that is false here is neither target nor background in this image."""
+        return np.array([self.listed_classes is None or name in self.listed_classes for name in class_names], bool)
 
     @property
     def targets(self) -> Truth:

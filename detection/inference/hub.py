@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from detection.backend.host_nms import suppress
+from detection.backend.startup import keep_triton_out
 from detection.config.card import Card, ExportFacts
 from detection.config.parsing import HUB_PREFIX
 from detection.data.bands import PIXEL_RULE
@@ -35,6 +36,7 @@ def is_hub_model(model: str) -> bool:
 class HubDetector:
     def __init__(self, model: str) -> None:
         require_extra("hub", "transformers", "torch")
+        keep_triton_out()
         import transformers
 
         transformers.logging.set_verbosity_error()
@@ -104,6 +106,7 @@ class HubDetector:
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
+        keep_triton_out()  # TensorFlow may have started since
         import torch
         import transformers
 

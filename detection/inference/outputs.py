@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from detection.data.formats.table import WRITERS
+from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
 from detection.inference.output_names import OutputNames
 from detection.inference.own_files import LABEL_FOLDER, RESULTS_PATTERN, RESULTS_START
@@ -121,7 +121,7 @@ class Outputs(ExitStack):
     def _write_labels(self) -> None:
         if self._save_as and self._labels and self.labelled:
             with explained_write_errors(self.folder / LABEL_FOLDER):
-                WRITERS[self._save_as].labels(self.labelled, self._class_names, self._labels)
+                LABEL_WRITERS[self._save_as](self.labelled, self._class_names, self._labels)
 
 
 def _published(stack: ExitStack, path: Path) -> Path:

@@ -12,7 +12,7 @@ import numpy as np
 from detection.backend.host_nms import survivors
 from detection.config.card import Card
 from detection.config.parsing import checked, fraction, refuse_other_options
-from detection.data.formats.table import WRITERS
+from detection.data.formats.table import LABEL_WRITERS
 from detection.data.splits.classes import parse_classes
 from detection.inference.detecting import detect_in_frames
 from detection.inference.evaluation import DEFAULT_BATCH_SIZE, CapWatch, Tiling, choose_threshold, choose_tile
@@ -183,6 +183,6 @@ def _checked(name: str, value: Any) -> Any:
         raise InputError(f"{flag} must be a whole number from 1, not {value!r}.")
     if get_type_hints(PredictOptions)[name] is bool and value not in (False, True):
         raise InputError(f"`{name}` must be True or False, not {value!r}.")
-    if (choices := {"save_as": list(WRITERS), "video_format": list(CODECS)}.get(name)) and value not in choices:
+    if (choices := {"save_as": list(LABEL_WRITERS), "video_format": list(CODECS)}.get(name)) and value not in choices:
         raise InputError(f"{flag} is one of {', '.join(choices)}, not {value!r}.{suggest(str(value), choices)}")
     return value

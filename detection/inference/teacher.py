@@ -34,8 +34,9 @@ class Teacher:
         self.class_names = names = list(dataset.class_names if dataset else choice.names)
         places = {source: choice.names[label] for source, label in choice.labels.items()}
         self._labels = ClassChoice(names, {s: names.index(n) for s, n in places.items() if n in names}).table(own)
+        self.unknown_classes = [name for label, name in enumerate(names) if label not in self._labels]
         if dataset:
-            self._name_unknown_classes(dataset)
+            self._refuse_other_classes(dataset)
         self.thresholds = self._choose_thresholds(dataset)
 
     def label(self, records: Sequence[Record]) -> dict[str, Truth]:
@@ -57,22 +58,18 @@ class Teacher:
         return Truth.of(found.boxes.round(2), found.labels, difficult=~is_sure)[kept]
 
     def _detect(self, records: Sequence[Record], title: str) -> dict[Record, Detections]:
-        results = run_model(self._runtime, records, self.class_names, tile=self._runtime.card.tile, title=title)
+        names = [self.class_names[label] if label >= 0 else "" for label in self._labels]
+        results = run_model(self._runtime, records, names, tile=self._runtime.card.tile, title=title)
         found = {record: results[key].detections for record, key in result_keys(records).items()}
         return {record: each.relabelled(self._labels) for record, each in found.items()}
 
-    def _name_unknown_classes(self, dataset: Dataset) -> None:
+    def _refuse_other_classes(self, dataset: Dataset) -> None:
         labelled = sorted({int(label) for record in dataset.splits["train"] for label in record.truth.labels})
         unknown = [self.class_names[label] for label in labelled if label not in self._labels]
         if len(unknown) == len(labelled):
             raise InputError(
                 f"--teacher knows none of the classes of {dataset} ({console.some(unknown)}), only "
                 f"{console.some(self._runtime.card.class_names)}. Rename them: --classes teacher_name=data_name."
-            )
-        if unknown:
-            console.warn(
-                f"The teacher does not know {console.some(unknown)}, so in the unlabelled images these are learnt as "
-                "background. Give images without them, or a teacher that knows them."
             )
 
     def _validation(self, dataset: Dataset | None) -> list[Record]:

@@ -36,10 +36,11 @@ def detection_losses(spec: ModelSpec, outputs: Mapping[str, Any], targets: Mappi
     )
     # A stored network without bins keeps its focal loss, so that a resumed run's losses stay comparable.
     weights = _class_weights(logits, wanted) if maps.sides else ops.square(ops.sigmoid(logits) - wanted)
-    if "labelled" in targets:
-        weights *= ops.where(wanted > 0, 1.0, ops.cast(targets["labelled"], "float32")[:, None])
+    is_object = ops.any(wanted > 0, axis=-1)
+    if "labelled" in targets:  # a labelled object is of no other class, but the background may hide any
+        weights *= ops.where(is_object[..., None], 1.0, ops.cast(targets["labelled"], "float32")[:, None])
     class_losses = ops.sum(weights * (ops.softplus(logits) - logits * wanted), axis=-1)
-    counted = ops.logical_or(ops.any(wanted > 0, axis=-1), ops.logical_not(_ignored_points(targets["ignored"], levels)))
+    counted = ops.logical_or(is_object, ops.logical_not(_ignored_points(targets["ignored"], levels)))
 
     box_losses = _OVERLAP_WEIGHT * (1 - overlaps(_take(outputs["boxes"], points), boxes[:, :, None])[1])
     if maps.sides:

@@ -214,7 +214,7 @@ def training_batches(plan: Plan) -> TrainingBatches:
         mosaic=mosaic,
         augment_until_step=augment_until_step,
         own_augment=plan.parts.augment,
-        class_count=len(card.class_names),
+        class_names=card.class_names,
         pixel_rule=card.pixel_rule,
     )
 
@@ -230,6 +230,7 @@ def _validation_loss(context: TrainContext) -> ValidationLoss | None:
         seed=0,
         augmentation=NO_AUGMENTATION,
         tile=card.tile,
+        class_names=card.class_names,
         pixel_rule=card.pixel_rule,
     )
     return ValidationLoss(batches, every=config.eval_every, workers=config.workers)

@@ -19,18 +19,22 @@ MapsFunction = Callable[[np.ndarray], list[np.ndarray]]
 
 
 class FrozenBackbone:
-    """Calling it gives a network's features. `from_features` is the rest of the network."""
+    """Calling it gives a network's features."""
 
-    def __init__(self, spec: ModelSpec, network: Any, canvas: Size, *, on_cpu: bool = True) -> None:
+    def __init__(self, spec: ModelSpec, network: Any, canvas: Size, *, on_cpu: bool = True, int8: bool = False) -> None:
         self._on_cpu = on_cpu
-        self._backbone, head = spec.split(network)
+        self._backbone = spec.split(network)[0]
         self._takes_any_size = self._backbone.inputs[0].shape[1] is None
-        self.set_precision(int8=False)
+        self.set_precision(int8=int8)
         blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
         strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
-        self.layout = layout = FeatureLayout([x.shape[1:] for x in blank], strides)
+        self.layout = FeatureLayout([x.shape[1:] for x in blank], strides)
         self._blank = np.concatenate([x.reshape(1, -1) for x in blank], axis=1)
-        self.from_features = lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
+
+    def rest_of(self, spec: ModelSpec, network: Any) -> Callable[..., Any]:
+        """Return the neck and the head of a network on this backbone, as a function of the flat features."""
+        head, layout = spec.split(network)[1], self.layout
+        return lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
 
     def set_precision(self, *, int8: bool) -> None:
         self._maps = maps_function(self._backbone, int8=int8, on_cpu=self._on_cpu)

@@ -25,8 +25,8 @@ def inherit(
     parent = None if resumed else _find_parent(chosen.get("weights", "auto"))
     earlier = read_card(parent) if parent else resumed
     inherited: dict[str, Any] = {}
-    if resumed:  # an option that its release did not have takes the plain default, whatever its preset means today
-        stored = Options().to_dict() | resumed.config
+    if resumed:  # whatever its preset means today
+        stored = Options.of_stored_run(resumed.config)
         inherited = {name: stored[name] for name in options_in(Scope.MODEL, Scope.RUN, Scope.UNTIL_CHANGED)}
     elif earlier:
         inherited = _from_snapshot(earlier, chosen)

@@ -12,6 +12,7 @@ class Run:
     folder: Path | None
     best_snapshot: Path | None
     last_snapshot: Path | None  # the final weights, whatever their score
+    recommended_snapshot: Path | None = None  # the best; or the last, where validation is too small to choose by
     best_epoch: int | None  # from 1
     epochs_run: int
     mAP: float | None  # of the best epoch
@@ -23,5 +24,6 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         paths = {"run": self.folder, "best_snapshot": self.best_snapshot, "last_snapshot": self.last_snapshot}
+        paths["recommended_snapshot"] = self.recommended_snapshot
         names = ("best_epoch", "epochs_run", "mAP", "protocol", "score_name", "partial", "stopped_early")
         return {key: path and str(path) for key, path in paths.items()} | {name: getattr(self, name) for name in names}

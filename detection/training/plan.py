@@ -16,6 +16,7 @@ from detection.data.bands import PIXEL_RULE
 from detection.data.checks.advice import advise
 from detection.data.dataset import Dataset
 from detection.data.problems import summarize
+from detection.data.splits.additions import describe_unlisted
 from detection.data.splits.loading import describe
 from detection.training.folder import stored_options
 from detection.utils import console
@@ -92,6 +93,8 @@ def describe_plan(plan: Plan) -> None:
         console.say("No DATA was given, so this run trains on the built-in sample of drawn shapes.")
     if config.verbose:
         console.say(describe(dataset))
+    if unlisted := describe_unlisted(dataset):
+        console.say(unlisted)
     if advice := advise(dataset, plan.card.image_size, tiled=bool(config.tile), flip=config.flip, rot90=config.rot90):
         console.say(summarize(advice, 3))
 

@@ -49,7 +49,7 @@ def refuse_unlogged_monitor(plan: Plan) -> None:
 
 
 def refuse_changes(plan: Plan, stored: Card, fingerprint: str, folder: Path | None) -> None:
-    now, before = plan.config.to_dict(), Options().to_dict() | stored.config
+    now, before = plan.config.to_dict(), Options.of_stored_run(stored.config)
     names = options_in(Scope.MODEL, Scope.RUN) + ["weights"] * (now["weights"] in NAMED_WEIGHTS)
     changes = [f"{flag(name)} was {before[name]}, not {now[name]}" for name in names if before[name] != now[name]]
     if before.get("own_augment", False) != plan.card.config["own_augment"]:

@@ -83,7 +83,8 @@ def store_features(
             f"The time allows training on only {len(views):,} of the {images:,} images. A resumed run keeps to those: "
             "for all, start a new run with a higher --time-limit."
         )
-    learner.model.from_features = learner.prediction_model.from_features = backbone.from_features
+    model = learner.model
+    model.from_features = learner.prediction_model.from_features = backbone.rest_of(model.spec, model.network)
     return FeatureBatches(pixels, backbone.layout, stores[0], views)
 
 
@@ -131,8 +132,8 @@ def _store_views(
     for chunk in console.progress(
         chunks, "Training features", math.ceil(count / _CHUNK) if seconds == math.inf else None
     ):
-        extents = [_extent(sample.image) for sample in chunk]
-        store.append(_features_in_own_shape(backbone, [sample.image for sample in chunk], extents))
+        extents = [extent_of(sample.image) for sample in chunk]
+        store.append(features_in_own_shape(backbone, [sample.image for sample in chunk], extents))
         views += [StoredView(*sample[1:], extent) for sample, extent in zip(chunk, extents, strict=True)]
         if time.monotonic() - began > seconds * (
             _FIRST_VIEW_SHARE if len(views) < len(pixels.indices) else _VIEWS_SHARE
@@ -141,12 +142,13 @@ def _store_views(
     return views
 
 
-def _extent(image: np.ndarray) -> Size:
+def extent_of(image: np.ndarray) -> Size:
+    """Return how much of a canvas is not padding."""
     used = (image != PAD_VALUE).any(axis=2)
     return Size(*(int(np.flatnonzero(used.any(axis=axis)).max(initial=0)) + 1 for axis in (0, 1)))
 
 
-def _features_in_own_shape(
+def features_in_own_shape(
     backbone: FrozenBackbone, images: Sequence[np.ndarray], extents: Sequence[Size]
 ) -> np.ndarray:
     """Compute images of like shape together, so that little of the padding is."""

@@ -1,6 +1,7 @@
 """The end of a run: its outcome, its report, and what the user should know of both."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from detection.report.findings import analyze_records
@@ -36,6 +37,7 @@ def finish(context: TrainContext, learner: Learner, wiring: Wiring, *, has_train
             f"The validation set, {console.count(images, 'image')}, is too small to choose an epoch by: label "
             f"{ENOUGH_IMAGES} or more. Until then, the final weights are the safer choice: {outcome.last_snapshot}"
         )
+        return replace(outcome, recommended_snapshot=outcome.last_snapshot)
     return outcome
 
 
@@ -49,6 +51,7 @@ def _outcome(context: TrainContext, wiring: Wiring) -> Run:
     return Run(
         folder=context.folder,
         best_snapshot=wiring.best_snapshot(),
+        recommended_snapshot=wiring.best_snapshot(),
         last_snapshot=last if last and last.exists() else None,
         best_epoch=None if best is None else best + 1,
         epochs_run=len(history),

@@ -15,7 +15,7 @@ from detection.data.checks.inspection import facts_of
 from detection.data.checks.run import group_near_duplicates
 from detection.data.dataset import Dataset, Record, class_counts, unique
 from detection.data.formats.table import format_named
-from detection.data.splits.loading import add_other_datasets, hold_out_validation
+from detection.data.splits.loading import add_other_datasets, hold_out_validation, read_other_datasets
 from detection.data.splits.unlabelled import records_of_files, take_unlabelled_files, without_known_images
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import expand, is_video
@@ -37,6 +37,7 @@ class PseudoLabels(msgspec.Struct, kw_only=True):
     teacher: str
     class_names: list[str]
     thresholds: list[float]
+    unknown_classes: list[str] = []  # of `class_names`, those that the teacher cannot find
     # By an image's digest: x1, y1, x2, y2, the class, and whether the teacher is unsure.
     boxes: dict[str, list[tuple[float, float, float, float, int, bool]]]
 
@@ -57,12 +58,21 @@ class Teaching:
     def teach(self, labelled: Dataset | None, parent: Card | None) -> Dataset:
         """Return the dataset with the teacher's images in training, and without `labelled` in validation too."""
         records = self._unlabelled(labelled)
+        if labelled and not records:
+            console.warn("The teacher has no images left to label, so the run trains without it. See --unlabelled.")
+            nothing = PseudoLabels(teacher=self._options.teacher or "", class_names=[], thresholds=[], boxes={})
+            self._labels = self._labels or nothing
         labels = self._labels = self._labels or self._ask_teacher(records, labelled)
+        if labelled and not labels.boxes:
+            return labelled
         records = [record for record in records if record.digest in labels.boxes]  # a resumed run takes no new ones
+        known = frozenset(labels.class_names).difference(labels.unknown_classes)
         for record in records:
             rows = np.reshape(labels.boxes[record.digest], (-1, 6))
             record.truth = Truth.of(rows[:, :4], rows[:, 4], difficult=rows[:, 5])
-            record.places = np.arange(len(rows))
+            record.places, record.model_labelled = np.arange(len(rows)), True
+            if not self._options.unlisted_as_background:
+                record.listed_classes = known
         targets = [int((~record.truth.ignored).sum()) for record in records]
         console.say(
             f"The teacher gave {console.count(sum(targets), 'box')} in {console.count(len(records), 'image')}, of "
@@ -90,9 +100,9 @@ class Teaching:
             path for n, each in enumerate(sources) for path in (self._spool(each, n) if is_video(each) else [each])
         ]
         records = records_of_files(paths, skip_bad_files=self._options.skip_bad_files)
-        if not (records := without_known_images(records, labelled) if labelled else records):
-            raise InputError("--teacher has no images to label. Give some that are not in DATA: --unlabelled SOURCE.")
-        return records
+        if not (records or labelled):
+            raise InputError("--teacher has no images to label. Give some: --unlabelled SOURCE.")
+        return without_known_images(records, labelled) if labelled else records
 
     def _spool(self, video: str, number: int) -> Iterator[str]:
         for index, image, rate in read_video(video, video):
@@ -114,8 +124,13 @@ class Teaching:
             ]
             for digest, t in teacher.label(records).items()
         }
-        names, thresholds = teacher.class_names, teacher.thresholds.tolist()
-        return PseudoLabels(teacher=str(self._runtime.path), class_names=names, thresholds=thresholds, boxes=boxes)
+        return PseudoLabels(
+            teacher=str(self._runtime.path),
+            class_names=teacher.class_names,
+            thresholds=teacher.thresholds.tolist(),
+            unknown_classes=teacher.unknown_classes,
+            boxes=boxes,
+        )
 
     def _dataset_without_labels(self, records: list[Record], names: list[str], parent: Card | None) -> Dataset:
         options, splits = self._options, {"train": records}
@@ -126,7 +141,7 @@ class Teaching:
             dataset.relabel(np.array(names)[is_found].tolist(), np.where(is_found, is_found.cumsum() - 1, -1))
         group_near_duplicates(facts_of(records), options.group_by)
         hold_out_validation(dataset, options, parent)
-        add_other_datasets(dataset, options, parent)
+        add_other_datasets(dataset, read_other_datasets(options), options, parent)
         console.say("There are no labels, so the score is agreement with the teacher, who may be wrong too.")
         return dataset
 

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from eval.errors import InputError as InputError
 
-_TRAINING_EXTRAS = ("onnx", "tensorboard", "wandb")  # which the light install does not have
+_TRAINING_EXTRAS = ("label", "onnx", "tensorboard", "wandb")  # which the light install does not have
 
 
 class RunError(RuntimeError):

@@ -1,8 +1,6 @@
 """Trains the detector that `fast` starts from, and writes its two files into the package.
 
-python recipes/pretraining/fast.py PHOTOS RUN_FOLDER MINUTES imagenet|coco
-
-With `coco` it goes on from the files that the package has, on other views.
+python recipes/pretraining/fast.py PHOTOS RUN_FOLDER MINUTES
 """
 
 import sys
@@ -11,7 +9,7 @@ from pathlib import Path
 import _backend  # noqa: F401
 import keras
 import numpy as np
-from fitting import BATCH_SIZE, FAST, fit, load_fasts_head, save_head, with_neck_and_head
+from fitting import BATCH_SIZE, FAST, fit, save_head, with_neck_and_head
 from photos import Photos
 from safetensors.numpy import load_file, save_file
 
@@ -20,24 +18,22 @@ from backbones.catalog import MOBILENETV4_COCO
 from detection.data.batches.training import TrainingBatch
 
 _SPEC = FAST.backbone_spec
-_FIRST_VIEW = {"imagenet": 10**6, "coco": 2 * 10**6}  # those below are left to `balanced`
+_FIRST_VIEW = 10**6  # those below are left to `balanced`
 
 
-def build(start: str) -> keras.Model:
+def build() -> keras.Model:
     images = keras.Input((None, None, 3), name="images")
     network = with_neck_and_head(
-        FAST, images, mobilenetv4.build(FAST.backbone, _SPEC.locate(start), images, live_norm=True)
+        FAST, images, mobilenetv4.build(FAST.backbone, _SPEC.locate("imagenet"), images, live_norm=True)
     )
     for layer in FAST.backbone_layers(network, _SPEC.frozen_stages):
         layer.trainable = False
-    if start == "coco":
-        load_fasts_head(network, FAST)
     return network
 
 
-def save(network: keras.Model, start: str) -> None:
+def save(network: keras.Model) -> None:
     """Write the backbone under timm's names, and the neck with the head."""
-    published, tensors = load_file(_SPEC.locate(start)), {}
+    published, tensors = load_file(_SPEC.locate("imagenet")), {}
     for key in (name.removesuffix(".weight") for name in published if name.endswith(("conv.weight", "stem.weight"))):
         names = [f"{key}.weight", *(f"{mobilenetv4.norm_key(key)}.{each}" for each in mobilenetv4.NORM_TENSORS)]
         layer = network.get_layer(mobilenetv4.layer_name(key))
@@ -50,15 +46,15 @@ def save(network: keras.Model, start: str) -> None:
     save_head(network, FAST)
 
 
-def main(photos: Photos, folder: Path, minutes: float, start: str) -> None:
+def main(photos: Photos, folder: Path, minutes: float) -> None:
     def batch_at(step: int) -> TrainingBatch:
-        first = _FIRST_VIEW[start] + step * BATCH_SIZE
+        first = _FIRST_VIEW + step * BATCH_SIZE
         return photos.batch(range(first, first + BATCH_SIZE))
 
-    network = build(start)
+    network = build()
     fit(network, batch_at, folder, minutes, rate=3e-3, multipliers=dict.fromkeys(FAST.lr_multipliers(network), 0.15))
-    save(network, start)
+    save(network)
 
 
 if __name__ == "__main__":
-    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]), sys.argv[4])
+    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]))

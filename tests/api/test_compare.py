@@ -24,6 +24,6 @@ def test_runs_that_held_out_different_images_are_compared_on_those_that_both_did
         save_snapshot(model, tmp_path / f"{name}.h5")
     figures = compare("a.h5", "b.h5", "voc", shapes)
     assert (figures["split"], figures["images"]) == ("held-out", 2)
-    assert "Using the 2 that both did" in capsys.readouterr().err
+    assert "Using the 2 that neither trained on" in capsys.readouterr().err
     with pytest.raises(InputError, match="no image in common"):
         compare("a.h5", "c.h5", "voc", shapes)

@@ -1,6 +1,5 @@
 """Seeded properties that hold for every format."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from boxwright import InputError, load_dataset
 from detection.data.dataset import Record
 from detection.data.formats.convert import write_dataset
 from detection.data.formats.files import list_files
-from detection.data.formats.table import FORMATS, WRITERS
+from detection.data.formats.table import FORMATS, LABEL_WRITERS, WRITERS
 from detection.data.formats.writing import Labelled, UniqueStems
 from detection.utils.boxes import Size
 from eval.types import Truth
@@ -35,10 +34,19 @@ def random_records(seed, folder):
     return records
 
 
+def write_flat(format, records, folder, model=""):
+    stems, images = UniqueStems(["classes"]), []
+    for record in records:
+        images.append(Labelled(f"{stems.take(record.stem)}.png", SIZE, record.truth, model))
+        write(folder / images[-1].file_name, Path(record.path).read_bytes())
+    LABEL_WRITERS[format](images, NAMES, folder)
+
+
 def write_as(format, records, folder):
-    """csv and labelme have no writer."""
     if format in WRITERS:
         return write_dataset({"train": records}, NAMES, format, folder)
+    if format in LABEL_WRITERS:
+        return write_flat(format, records, folder)
     rows = []
     for number, record in enumerate(records):
         write(folder / f"{number}.png", Path(record.path).read_bytes())
@@ -46,10 +54,7 @@ def write_as(format, records, folder):
         rows += [
             f'{number}.png,{",".join(map(str, box))},"{name.replace(chr(34), 2 * chr(34))}"' for name, box in boxes
         ]
-        shapes = [{"label": name, "points": [box[:2], box[2:]], "shape_type": "rectangle"} for name, box in boxes]
-        if format == "labelme":
-            write(folder / f"{number}.json", json.dumps({"shapes": shapes, "imagePath": f"{number}.png"}))
-    return write(folder / "boxes.csv", "\n".join(rows)) if format == "csv" else None
+    return write(folder / "boxes.csv", "\n".join(rows))
 
 
 def by_content(records, names=NAMES):
@@ -77,12 +82,14 @@ def test_what_a_writer_wrote_reads_back_the_same(format, seed, tmp_path):
     dataset = load_dataset(format, "whole")
     assert by_content(dataset.split("val"), dataset.class_names) == by_content(records[3:])
 
-    stems, images = UniqueStems(["classes"]), []
-    for record in records:
-        images.append(Labelled(f"{stems.take(record.stem)}.png", SIZE, record.truth))
-        write(tmp_path / "flat" / images[-1].file_name, Path(record.path).read_bytes())
-    WRITERS[format].labels(images, NAMES, tmp_path / "flat")
+
+@pytest.mark.parametrize("model", ["", "run.keras"])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("format", LABEL_WRITERS)
+def test_labels_beside_their_images_read_back_the_same_and_tell_who_made_them(format, seed, model, tmp_path):
+    write_flat(format, records := random_records(seed, tmp_path), tmp_path / "flat", model)
     assert read_back(format, "flat") == by_content(records)
+    assert cli("check", "flat", "--json").json["model_labelled"] == (5 if model else 0)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -138,7 +145,7 @@ def test_a_mutated_label_file_gives_a_result_or_an_input_error(format, tmp_path)
 @pytest.mark.parametrize("format", ["voc", "yolo"])
 def test_a_name_that_a_format_cannot_hold_is_refused(format, tmp_path):
     with pytest.raises(InputError, match="control character"):
-        WRITERS[format].labels([], ["red\vfox"], tmp_path)
+        LABEL_WRITERS[format]([], ["red\vfox"], tmp_path)
 
 
 def test_linked_folders_are_listed_but_not_without_end(tmp_path):

@@ -80,7 +80,7 @@ def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shap
     records = load_dataset("voc", shapes).split("train")[:1] * 100
     pixels = TrainingBatches(records, Size(32, 32), batch_size=4, seed=0, augmentation=Augmentation())
     monkeypatch.setattr(stored_features, "time", Mock(monotonic=Mock(side_effect=range(100))))
-    monkeypatch.setattr(stored_features, "_features_in_own_shape", Mock())
+    monkeypatch.setattr(stored_features, "features_in_own_shape", Mock())
     assert len(stored_features._store_views(pixels, None, Mock(), 400, 0, seconds)) == stored
 
 
@@ -88,7 +88,7 @@ def test_the_two_halves_of_a_network_give_what_the_whole_does():
     network, images = small_network("resnet18", "pan"), np.stack([noise(seed, (100, 70)) for seed in (0, 1)])
     backbone = FrozenBackbone(ModelSpec(), network, Size(100, 70))
     assert sorted(backbone.layout.strides) == [8, 16, 32]
-    got, wanted = backbone.from_features(backbone(images), training=False), network(np.float32(images))
+    got, wanted = backbone.rest_of(ModelSpec(), network)(backbone(images), False), network(np.float32(images))
     np.testing.assert_allclose(as_numpy(got["boxes"]), as_numpy(wanted["boxes"]), atol=1e-3)
 
 
@@ -108,8 +108,8 @@ def test_boxes_follow_their_features_into_a_mosaic(seed, shapes):
                 x[0, box[1] // stride : box[3] // stride, box[0] // stride : box[2] // stride] = number
             store.append(flat)
             views.append(StoredView(box[None].astype(float), np.array([number]), np.zeros(1, bool), Size(160, 128)))
-        features, targets = FeatureBatches(pixels, layout, store, views).batch(3)
-    for maps, stride in zip(layout.maps(features), layout.strides, strict=True):
+        inputs, targets = FeatureBatches(pixels, layout, store, views).batch(3)
+    for maps, stride in zip(layout.maps(inputs["features"]), layout.strides, strict=True):
         for x, boxes, labels, ignored in zip(maps[..., 0], *targets.values(), strict=True):
             drawn = np.zeros_like(x)
             for (x1, y1, x2, y2), label in zip(boxes[labels >= 0].astype(int) // stride, labels, strict=False):

@@ -48,12 +48,21 @@ def test_the_teacher_labels_what_is_new_and_gives_no_validation_image_away(overf
     assert np.mean(right) > 0.8
 
 
-def test_without_sources_it_labels_the_datasets_own_bare_images(overfitted, few, shapes):
+def test_without_sources_it_labels_the_datasets_own_bare_images(overfitted, few, shapes, capsys):
     assert len(taught_plan(few, teacher=overfitted.folder).dataset.splits["train"]) == 8
-    with pytest.raises(InputError, match="no images to label"):
-        taught_plan(shapes, teacher=overfitted.folder)
+    assert len(taught_plan(shapes, teacher=overfitted.folder).dataset.splits["train"]) == 8
+    assert "no images left to label, so the run trains without it" in capsys.readouterr().err
     with pytest.raises(InputError, match="Add --teacher"):
         taught_plan(shapes, unlabelled=few)
+
+
+def test_a_class_that_the_teacher_lacks_is_not_background_in_its_images(overfitted, few):
+    write_voc(Path(few), "Annotations/train_001", ("zebra", 1, 1, 30, 30), ("star", 5, 5, 40, 40)).with_suffix(
+        ".jpg"
+    ).unlink()
+    dataset = taught_plan(few, teacher=overfitted.folder).dataset
+    assert [bool(each.is_labelled_for(["zebra"])) for each in dataset.splits["train"]] == [True] * 2 + [False] * 6
+    assert all(each.is_labelled_for(["star"]) for each in dataset.splits["train"])
 
 
 def test_a_run_without_labels_reports_agreement_and_resumes_without_its_teacher(overfitted, shapes, tmp_path):
@@ -61,6 +70,7 @@ def test_a_run_without_labels_reports_agreement_and_resumes_without_its_teacher(
     taught = ["--teacher", "teacher.keras", "--classes", "ring", "star", "--unlabelled", shapes / "JPEGImages"]
     said = cli("train", *taught, *flags(TINY), "--epochs", 1, "--val-fraction", 0.4, "--snapshot-path", "run")
     assert "Best agreement with the teacher" in said.out
+    assert "boxwright predict run/last.keras" in said.out.replace(f"{tmp_path}/", "")  # too few images to choose by
     assert "Agreement with the teacher" in Path("run/report.html").read_text()
     assert load("run").class_names == ("ring", "star")
     assert len(json.loads(Path("run/teacher.json").read_text())["boxes"]) == 13

@@ -200,7 +200,9 @@ def test_an_image_that_vanishes_in_mid_run_is_named(shapes, tmp_path):
 
 @pytest.mark.tensorflow
 def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
-    monkeypatch.setattr(StepMeter, "on_train_batch_begin", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
+    monkeypatch.setattr(
+        StepMeter, "on_train_batch_begin", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM"))
+    )
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
     assert "lower --batch-size" in said.err

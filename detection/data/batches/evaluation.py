@@ -1,7 +1,7 @@
 """Batches for evaluation."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,4 +35,6 @@ class EvaluationBatches:
 
     def _views(self, record: Record) -> list[tuple[np.ndarray, View]]:
         image, key = record.load_image(self.pixel_rule), self.keys[record]
-        return list(views_of(image, self.image_size, self.tile, image_id=key, truth=record.truth))
+        views = views_of(image, self.image_size, self.tile, image_id=key, truth=record.truth)
+        unlabelled = np.flatnonzero(~record.is_labelled_for(self.class_names)).tolist()
+        return [(pixels, replace(view, unlabelled=unlabelled)) for pixels, view in views]

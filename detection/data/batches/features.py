@@ -43,12 +43,16 @@ class ArrayStore:
         self._folder, self._size, self._dtype = folder or Path(tempfile.gettempdir()), size, np.dtype(dtype)
         with explained_write_errors(self._folder):
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115  (`close` does)
-        self._lock = threading.Lock()
+        self._lock, self._count = threading.Lock(), 0
 
     def append(self, arrays: np.ndarray) -> None:
+        self.write(self._count, arrays)
+
+    def write(self, first: int, arrays: np.ndarray) -> None:
         with self._lock, explained_write_errors(self._folder):
-            self._file.seek(0, 2)
+            self._file.seek(first * self._size * self._dtype.itemsize)
             self._file.write(np.ascontiguousarray(arrays, self._dtype).data)
+            self._count = max(self._count, first + arrays.size // self._size)
 
     def read(self, first: int, count: int = 1) -> np.ndarray:
         arrays = np.empty((count, self._size), self._dtype)
@@ -70,10 +74,20 @@ class StoredView(NamedTuple):
 
 
 class FeatureBatches:
-    """An endless stream of the stored views, in a new random order for each pass. Half are mosaics of feature maps."""
+    """An endless stream of the stored views, in a new random order for each pass. Half are mosaics of feature maps.
+
+    `places` says where each view lies in the store, if not in order. `box_slots` is by default room for every box.
+    """
 
     def __init__(
-        self, pixels: TrainingBatches, layout: FeatureLayout, store: ArrayStore, views: Sequence[StoredView]
+        self,
+        pixels: TrainingBatches,
+        layout: FeatureLayout,
+        store: ArrayStore,
+        views: Sequence[StoredView],
+        *,
+        places: Sequence[int] | None = None,
+        box_slots: int | None = None,
     ) -> None:
         self.batch_size, self.steps_per_pass = pixels.batch_size, pixels.steps_per_pass
         self.augment_until_step = pixels.augment_until_step
@@ -83,15 +97,17 @@ class FeatureBatches:
             [np.multiply(shape, stride) // self._cell for shape, stride in zip(*layout, strict=True)], 0
         )
         self._grid = Size(int(columns), int(rows))
-        self._box_slots = 4 * max(1, *(len(view.labels) for view in views))
+        self._places = places or range(len(views))
+        self._box_slots = box_slots or 4 * max(1, *(len(view.labels) for view in views))
         self._order = lru_cache(maxsize=4)(
             lambda passes: np.random.default_rng([pixels.seed, 4, passes]).permutation(len(views))
         )
 
     def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
-        samples = [self._sample(*self._draw(step, row)) for row in range(self.batch_size)[share]]
-        features, targets = stacked(samples, self._pixels.image_size, self._box_slots)
-        return TrainingBatch({"features": features}, targets)
+        draws = [self._draw(step, row) for row in range(self.batch_size)[share]]
+        features, targets = stacked([self._sample(*each) for each in draws], self._pixels.image_size, self._box_slots)
+        records = ([self._pixels.index_of_view(number) for number in numbers] for numbers, _ in draws)
+        return TrainingBatch({"features": features}, targets | self._pixels.labelled(records))
 
     def files(self, step: int) -> list[str]:
         numbers = (number for row in range(self.batch_size) for number in self._draw(step, row)[0])
@@ -107,7 +123,7 @@ class FeatureBatches:
         return numbers, random
 
     def _sample(self, numbers: list[int], random: np.random.Generator) -> Sample:
-        flat = self._store.read(numbers[0])
+        flat = self._store.read(self._places[numbers[0]])
         if len(numbers) == 1:
             return Sample(flat[0], *self._views[numbers[0]][:3])
         parts = []
@@ -115,7 +131,7 @@ class FeatureBatches:
             view, room = self._views[number], np.subtract(region[2:], region[:2])
             filled = np.minimum(np.ceil(np.divide(view.extent, self._cell)), self._grid)
             origin = random.integers(np.maximum(1, filled - room + 1))
-            sources = self._layout.maps(self._store.read(number))
+            sources = self._layout.maps(self._store.read(self._places[number]))
             for target, source, stride in zip(self._layout.maps(flat), sources, self._layout.strides, strict=True):
                 (x, y), (left, top), (width, height) = np.array([region[:2], origin, room]) * (self._cell // stride)
                 target[0, y : y + height, x : x + width] = source[0, top : top + height, left : left + width]

@@ -61,7 +61,7 @@ class Generator(keras.utils.PyDataset):
             seed=seed,
             augmentation=Augmentation(flip=flip, rot90=rot90) if augment else NO_AUGMENTATION,
             own_augment=augment if callable(augment) else None,
-            class_count=len(self.class_names),
+            class_names=self.class_names,
         )
         self._evaluation = EvaluationBatches(records, self.class_names, self.image_size, batch_size)
         self._epoch = initial_epoch

@@ -1,7 +1,7 @@
 """Batches for training from pixels, each a function of the seed and the global step alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -24,7 +24,8 @@ _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground i
 
 class TrainingBatch(NamedTuple):
     images: Any  # [batch, height, width, 3] uint8, or {"features": [batch, values]} of a frozen backbone
-    # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px
+    # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px;
+    # and only where some images are not labelled for every class, labelled [batch, classes]
     targets: dict[str, np.ndarray]
 
 
@@ -35,14 +36,16 @@ def repeated_indices(records: Sequence[Record], tile: Size | None) -> np.ndarray
 
 
 def stacked(samples: Sequence[Sample], canvas: Size, box_slots: int) -> TrainingBatch:
+    """Join samples as a batch. Boxes beyond the slots are ignored, as difficult ones are."""
     cells = [math.ceil(side / IGNORE_CELL) for side in canvas[::-1]]
     boxes = np.zeros((len(samples), box_slots, 4), np.float32)
     labels = np.full((len(samples), box_slots), -1, np.int32)
     ignored = np.zeros((len(samples), *cells), np.uint8)  # not bool, which Keras fails to average over replicas
     for row, sample in enumerate(samples):
-        count = np.count_nonzero(~sample.ignored)
-        boxes[row, :count], labels[row, :count] = sample.boxes[~sample.ignored], sample.labels[~sample.ignored]
-        for x1, y1, x2, y2 in sample.boxes[sample.ignored] / IGNORE_CELL:
+        is_target = ~sample.ignored & (np.cumsum(~sample.ignored) <= box_slots)
+        count = np.count_nonzero(is_target)
+        boxes[row, :count], labels[row, :count] = sample.boxes[is_target], sample.labels[is_target]
+        for x1, y1, x2, y2 in sample.boxes[~is_target] / IGNORE_CELL:
             ignored[row, int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)] = True
     images = np.stack([sample.image for sample in samples])
     return TrainingBatch(images, {"boxes": boxes, "labels": labels, "ignored": ignored})
@@ -63,7 +66,7 @@ class TrainingBatches:
         mosaic: bool = False,
         augment_until_step: float = math.inf,
         own_augment: AugmentFunction | None = None,
-        class_count: int = 0,
+        class_names: Sequence[str] = (),
         pixel_rule: int = PIXEL_RULE,
     ) -> None:
         self.records = records
@@ -78,8 +81,10 @@ class TrainingBatches:
         self.indices = repeated_indices(records, tile)
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
         fullest = max(1, *(len(record.targets) for record in records))
-        self._own_augment = own_augment and OwnAugmentation(own_augment, class_count, max_boxes=2 * fullest + 32)
+        self._own_augment = own_augment and OwnAugmentation(own_augment, len(class_names), 2 * fullest + 32)
         self.box_slots = (self._own_augment.max_boxes if self._own_augment else fullest) * (4 if mosaic else 1)
+        labelled = np.array([record.is_labelled_for(class_names) for record in records], np.uint8)
+        self._labelled = None if labelled.all() else labelled
         self._order = lru_cache(maxsize=4)(self._shuffled)
         self._cache: dict[int, Sample] = {}
         self._cached_bytes = 0
@@ -93,8 +98,14 @@ class TrainingBatches:
 
     def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
         """Return the batch of a global step. `share` picks one worker's rows of the global batch."""
-        samples = [self.sample(step, row) for row in range(self.batch_size)[share]]
-        return stacked(samples, self.image_size, self.box_slots)
+        rows = range(self.batch_size)[share]
+        images, targets = stacked([self.sample(step, row) for row in rows], self.image_size, self.box_slots)
+        return TrainingBatch(images, targets | self.labelled(self._draw(step, row)[0] for row in rows))
+
+    def labelled(self, samples: Iterable[Sequence[int]]) -> dict[str, np.ndarray]:
+        """Return the target `labelled`, if there is one, for samples that are each made of these records."""
+        table = self._labelled
+        return {} if table is None else {"labelled": np.stack([table[list(each)].min(axis=0) for each in samples])}
 
     def sample(self, step: int, row: int) -> Sample:
         indices, random = self._draw(step, row)

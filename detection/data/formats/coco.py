@@ -16,11 +16,21 @@ import msgspec
 import numpy as np
 
 from detection.data.dataset import Record
+from detection.data.formats import labelstudio
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.json_files import has_key, identifier, number, read_json
 from detection.data.formats.reading import IGNORE_FLAGS, Reading, rotated_extent, stated_size
 from detection.data.formats.text import MAX_COORDINATE, clean, parse_flag
-from detection.data.formats.writing import Labelled, Splits, UniqueStems, Writer, copy_images, write_file
+from detection.data.formats.writing import (
+    MODEL_MARK,
+    Labelled,
+    Splits,
+    UniqueStems,
+    Writer,
+    copy_images,
+    shared_origin,
+    write_file,
+)
 from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
 from detection.utils import console
@@ -62,6 +72,7 @@ class _File(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation] | msgspec.UnsetType | None = msgspec.UNSET
+    info: Any = None
 
 
 def recognizes(files: Files) -> bool:
@@ -69,12 +80,12 @@ def recognizes(files: Files) -> bool:
 
 
 def _looks_like_coco(path: str) -> bool:
-    return has_key(path, "images", "annotations", "categories", "licenses")
+    return has_key(path, "images", "annotations", "categories", "licenses") and not labelstudio.holds_tasks(path)
 
 
 def read(reading: Reading) -> None:
     reading.classes_are_declared = True
-    sources = reading.annotation_files(".json")
+    sources = [path for path in reading.annotation_files(".json") if not labelstudio.holds_tasks(path)]
     if not reading.chosen_file:
         sources = [path for path in sources if _is_annotation_file(reading, path)]
         # Results lie beside the labels that they were scored on, but Label Studio names its only file result.json.
@@ -126,6 +137,9 @@ def _read_file(reading: Reading, source: str, split: str | None) -> list[Record]
     annotations = content.annotations or []
     labels = _read_categories(reading, source, content.categories, annotations)
     records = _read_images(reading, source, content.images, split)
+    if isinstance(content.info, dict) and str(content.info.get("description")).startswith(MODEL_MARK):
+        for record in records:
+            record.model_labelled = True
     positions = {record.id: position for position, record in enumerate(records)}
     rows = []
     for place, annotation in enumerate(annotations, 1):
@@ -265,11 +279,11 @@ def _document(images: Sequence[Labelled], class_names: Sequence[str]) -> dict[st
                 | ({"attributes": {"model_labelled": True}} if model else {})
             )
     categories = [{"id": number, "name": name} for number, name in enumerate(class_names, 1)]
-    info = {"description": images[0].origin} if images and images[0].model else {}
+    info = {"description": origin} if (origin := shared_origin(images)) else {}
     return {"info": info, "licenses": [], "images": listed, "annotations": annotations, "categories": categories}
 
 
-def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
     write_file(folder / "_annotations.coco.json", json.dumps(_document(images, class_names)))
 
 
@@ -289,4 +303,4 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 _LOSSES = {"difficult": "COCO has no difficult flag: {} are written as crowds, which scoring also ignores"}
-WRITER = Writer(_write_dataset, _write_labels, _LOSSES)
+WRITER = Writer(_write_dataset, _LOSSES)

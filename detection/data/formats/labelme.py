@@ -1,7 +1,10 @@
 """labelme: a JSON file of shapes beside each image. A shape's box is its extent."""
 
+import json
 import math
 import posixpath
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,8 +13,10 @@ from detection.data.formats.files import Files, stem_of
 from detection.data.formats.json_files import has_key, number, read_json
 from detection.data.formats.reading import IGNORE_FLAGS, Box, Reading, set_boxes, stated_size
 from detection.data.formats.text import clean
+from detection.data.formats.writing import MODEL_MARK, Labelled, write_file
 from detection.data.problems import BadFileError
 
+_VERSION = "5.5.0"  # of labelme, whose form is written
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle", "cuboid")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
@@ -30,6 +35,7 @@ class _File(msgspec.Struct):
     imagePath: str | None = None
     imageWidth: float | None = None
     imageHeight: float | None = None
+    flags: dict[str, Any] | None = None
 
 
 def recognizes(files: Files) -> bool:
@@ -50,6 +56,7 @@ def read(reading: Reading) -> None:
         own, written = stem_of(source), (content.imagePath or "").replace("\\", "/")
         names = [written] if stem_of(written) == own else [own, written or own]
         record = reading.add(source, names, split, size=stated_size(content.imageWidth, content.imageHeight))
+        record.model_labelled = (content.flags or {}).get(MODEL_MARK) is True
         boxes: dict[Any, Box] = {}
         for place, shape in enumerate(content.shapes, 1):
             try:
@@ -84,3 +91,17 @@ def _add_shape(reading: Reading, source: str, shape: _Shape, place: int, boxes: 
     ignored = bool(shape.difficult or flags & {"difficult", *IGNORE_FLAGS})
     xs, ys = zip(*points, strict=True)
     boxes[key] = Box((min(xs), min(ys), max(xs), max(ys)), reading.label(name), place, ignored)
+
+
+def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+    for image in images:
+        shapes = [
+            {"label": class_names[label], "points": [box[:2], box[2:]], "shape_type": "rectangle", "group_id": None}
+            | {"flags": {}, "description": ""}
+            for label, box in zip(image.truth.labels, image.truth.boxes.round(2).tolist(), strict=True)
+        ]
+        flags = {MODEL_MARK: True} if image.model else {}  # labelme shows it as a tick box
+        content = {"version": _VERSION, "flags": flags, "shapes": shapes, "imageData": None}
+        about: dict[str, Any] = {"imagePath": posixpath.basename(image.file_name)}
+        about |= {"imageWidth": image.size.width, "imageHeight": image.size.height}
+        write_file(folder / f"{image.stem}.json", json.dumps(content | about, indent=2))

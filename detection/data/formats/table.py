@@ -7,10 +7,10 @@ from pathlib import Path
 
 from detection.config.options import ROWS_FORMAT
 from detection.data.dataset import Conventions
-from detection.data.formats import coco, csv, labelme, voc, yolo, yolo_layout
+from detection.data.formats import coco, csv, labelme, labelstudio, voc, yolo, yolo_layout
 from detection.data.formats.files import Files
 from detection.data.formats.reading import Reading
-from detection.data.formats.writing import Writer
+from detection.data.formats.writing import LabelWriter, Writer
 from detection.utils.errors import InputError, suggest
 
 
@@ -23,6 +23,7 @@ class Format(Conventions):
     recognizes: Callable[[Files], bool] = lambda files: False
     read: Callable[[Reading], None] = lambda reading: None
     writer: Writer | None = None
+    write_labels: LabelWriter | None = None
     find_root: Callable[[Path], Path | None] = lambda file: None  # the dataset of a file that is kept apart from it
 
 
@@ -34,6 +35,7 @@ _ROWS = (
         recognizes=voc.recognizes,
         read=voc.read,
         writer=voc.WRITER,
+        write_labels=voc.write_labels,
         protocol="voc",
         place="object",
         first_pixel=1,
@@ -46,6 +48,7 @@ _ROWS = (
         recognizes=coco.recognizes,
         read=coco.read,
         writer=coco.WRITER,
+        write_labels=coco.write_labels,
         place="annotation",
         box_form="xywh",
         holds_shapes=True,
@@ -57,6 +60,7 @@ _ROWS = (
         recognizes=yolo.recognizes,
         read=yolo.read,
         writer=yolo.WRITER,
+        write_labels=yolo.write_labels,
         find_root=yolo_layout.dataset_folder,
         box_form="fractions",
         has_file_per_image=True,
@@ -75,13 +79,25 @@ _ROWS = (
         suffixes=(".json",),
         recognizes=labelme.recognizes,
         read=labelme.read,
+        write_labels=labelme.write_labels,
         place="shape",
         has_file_per_image=True,
+        holds_shapes=True,
+    ),
+    Format(
+        name="labelstudio",
+        expected="Label Studio's JSON export, a list of tasks",
+        suffixes=(".json",),
+        recognizes=labelstudio.recognizes,
+        read=labelstudio.read,
+        write_labels=labelstudio.write_labels,
+        place="task",
         holds_shapes=True,
     ),
 )
 FORMATS = {row.name: row for row in _ROWS}
 WRITERS = {row.name: row.writer for row in _ROWS if row.writer}
+LABEL_WRITERS = {row.name: row.write_labels for row in _ROWS if row.write_labels}
 # What `make_dataset` gives. It is no FORMAT, but a run stores its name.
 PYTHON_ROWS = Format(name=ROWS_FORMAT, place="box", has_file_per_image=True)
 

@@ -20,6 +20,7 @@ from detection.data.formats.files import IMAGE_SUFFIXES, Files, stem_of, suffix_
 from detection.data.formats.reading import IGNORE_FLAGS, Box, Reading, rotated_extent, set_boxes, stated_size
 from detection.data.formats.text import clean, decode_text, parse_flag, parse_number, read_bytes, read_lines
 from detection.data.formats.writing import (
+    MODEL_MARK,
     Labelled,
     Splits,
     UniqueStems,
@@ -100,6 +101,7 @@ def _read_annotation(reading: Reading, source: str, root: Element, split: str | 
     own, written = stem_of(source), clean(root.findtext("filename") or "").replace("\\", "/").rpartition("/")[2]
     names = [written] if stem_of(written) == own and suffix_of(written) in IMAGE_SUFFIXES else [own, written]
     record = reading.add(source, list(filter(None, names)), split, size=_size(root))
+    record.model_labelled = (root.findtext("source/annotation") or "").strip().startswith(MODEL_MARK)
     boxes = []
     for place, element in enumerate([*root.iterfind("object"), *root.iterfind("objects/object")], 1):
         try:
@@ -237,7 +239,7 @@ def _xml(image: Labelled, class_names: Sequence[str]) -> str:
     return tostring(root, encoding="unicode") + "\n"
 
 
-def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
     refuse_unwritable(class_names, "VOC")
     for image in images:
         write_file(folder / f"{image.stem}.xml", _xml(image, class_names))
@@ -246,7 +248,7 @@ def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
     records = list(dict.fromkeys(record for members in splits.values() for record in members))
     images = copy_images(records, folder / "JPEGImages", UniqueStems())
-    _write_labels(images, class_names, folder / "Annotations")
+    write_labels(images, class_names, folder / "Annotations")
     # CVAT's importer knows only VOC's own 20 classes without this.
     write_file(folder / "dataset_meta.json", json.dumps({"labels": list(class_names)}))
     lines = {record: f"{image.stem}\n" for record, image in zip(records, images, strict=True)}
@@ -259,4 +261,4 @@ _LOSSES = {
     "fractions": "VOC has whole pixels: {} are rounded",
     "class list": "VOC has no list of classes: their order is lost, as are those without a box",
 }
-WRITER = Writer(_write_dataset, _write_labels, _LOSSES)
+WRITER = Writer(_write_dataset, _LOSSES)

@@ -16,6 +16,7 @@ from detection.utils.errors import InputError
 from eval.types import Truth
 
 Splits = Mapping[str, Sequence[Record]]
+MODEL_MARK = "model-labelled"  # how a label file's note on its origin begins, where no person has checked it
 YOLO_LISTS = ("classes", "labels", "names")  # the stems of text files that are read as the list of classes
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]|^[.#~\s]|\s$')
 
@@ -33,14 +34,22 @@ class Labelled(NamedTuple):
 
     @property
     def origin(self) -> str:
-        return self.model and f"model-labelled by {_UNSAFE.sub('_', self.model)} in Boxwright, and not yet checked"
+        return self.model and f"{MODEL_MARK} by {_UNSAFE.sub('_', self.model)} in Boxwright, and not yet checked"
+
+
+def shared_origin(images: Sequence[Labelled]) -> str:
+    """Return the note for a file that speaks of all these images: nothing, unless a model labelled each."""
+    return images[0].origin if images and all(image.model for image in images) else ""
+
+
+# It also takes the class names, and the folder that the images lie in.
+LabelWriter = Callable[[Sequence[Labelled], Sequence[str], Path], None]
 
 
 class Writer(NamedTuple):
-    """Both functions also take the class names and a folder."""
+    """Writes a whole dataset."""
 
-    dataset: Callable[[Splits, Sequence[str], Path], None]  # with the images, in the format's usual layout
-    labels: Callable[[Sequence[Labelled], Sequence[str], Path], None]  # for images that lie in that folder
+    dataset: Callable[[Splits, Sequence[str], Path], None]  # with the class names, into a folder of the usual layout
     losses: Mapping[str, str]  # what it cannot hold, by the names in `convert.what_is_lost`; {} is for the count
 
 
@@ -67,7 +76,7 @@ def copy_images(records: Sequence[Record], folder: Path, stems: UniqueStems) -> 
         suffix = suffix_of(record.name)
         file_name = stems.take(record.stem) + (suffix if suffix in IMAGE_SUFFIXES else ".jpg")
         shutil.copyfile(record.path or record.name, folder / file_name)
-        images.append(Labelled(file_name, record.size or Size(0, 0), record.targets))
+        images.append(Labelled(file_name, record.size or Size(0, 0), record.targets, "a model" * record.model_labelled))
     return images
 
 

@@ -14,8 +14,9 @@ import yaml
 from detection.data.dataset import Record
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import MAX_CLASSES, Box, Reading, set_boxes
-from detection.data.formats.text import parse_number, read_lines
+from detection.data.formats.text import parse_number, read_lines, read_text
 from detection.data.formats.writing import (
+    MODEL_MARK,
     YOLO_LISTS,
     Labelled,
     Splits,
@@ -23,6 +24,7 @@ from detection.data.formats.writing import (
     Writer,
     copy_images,
     refuse_unwritable,
+    shared_origin,
     write_file,
 )
 from detection.data.formats.yolo_layout import Layout, find_layouts, is_image_list, is_name_file, locate
@@ -31,6 +33,7 @@ from detection.data.splits.names import usual_split_name
 from detection.utils import console
 
 _ROW = re.compile(r"\d+(\.0*)?([\s,;]+[-+.\deE]+){4,}")
+_NOTE_FILE, _NOTE_START = "README.md", "These labels are "  # a row has no room to say who labelled it
 MAX_FRACTION = 1.5  # a box may stick out of its image, but beyond this the numbers are pixels or percent
 
 
@@ -71,7 +74,16 @@ def read(reading: Reading) -> None:
             reading.label(str(index))
         message = "has no data.yaml, classes.txt or .names file, so the classes are named by their numbers."
         reading.report("warning", "no class names", str(reading.files.root), message)
+    _mark_model_labels(reading)
     _assign_splits(reading, list(layouts.values()))
+
+
+def _mark_model_labels(reading: Reading) -> None:
+    for note in (path for path in reading.files.with_suffix(".md") if path.endswith(f"/{_NOTE_FILE}")):
+        with suppress(BadFileError):
+            if read_text(note).startswith(_NOTE_START + MODEL_MARK):
+                for record in reading.records:
+                    record.model_labelled |= record.source.startswith(note.removesuffix(_NOTE_FILE))
 
 
 def _look_like_keypoints(reading: Reading, sources: list[str]) -> bool:
@@ -229,7 +241,7 @@ def _read_list(reading: Reading, path: str, split: str) -> list[str]:
     return images
 
 
-def _rows(image: Labelled) -> str:
+def rows_of(image: Labelled) -> str:
     truth = image.truth[~image.truth.iscrowd]
     low, high = truth.boxes[:, :2] / image.size, truth.boxes[:, 2:] / image.size
     rows = zip(truth.labels, np.hstack([(low + high) / 2, high - low]), strict=True)
@@ -238,15 +250,15 @@ def _rows(image: Labelled) -> str:
 
 def _write_rows(images: Sequence[Labelled], folder: Path) -> None:
     for image in images:
-        write_file(folder / f"{image.stem}.txt", _rows(image))
+        write_file(folder / f"{image.stem}.txt", rows_of(image))
+    if origin := shared_origin(images):
+        write_file(folder / _NOTE_FILE, f"{_NOTE_START}{origin}. Once they are, delete this file.\n")
 
 
-def _write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
+def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
     refuse_unwritable(class_names, "classes.txt")
     _write_rows(images, folder)
     write_file(folder / "classes.txt", "".join(f"{name}\n" for name in class_names))
-    if images and images[0].model:  # a row has no room for it
-        write_file(folder / "README.md", f"These labels are {images[0].origin}.\n")
 
 
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
@@ -264,4 +276,4 @@ _LOSSES = {
     "crowds": "YOLO has no crowds: {} are left out",
     "difficult": "YOLO has no difficult flag: {} become ordinary",
 }
-WRITER = Writer(_write_dataset, _write_labels, _LOSSES)
+WRITER = Writer(_write_dataset, _LOSSES)

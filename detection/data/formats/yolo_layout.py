@@ -42,7 +42,7 @@ def find_layouts(reading: Reading) -> dict[str, Layout] | None:
     try:
         for source in sorted(sources, key=lambda path: (path.count("/"), stem_of(path) not in ("data", "dataset"))):
             required = source == chosen or (stem_of(source) in ("data", "dataset") and not layouts)
-            if found := _read_settings(source, required=required):
+            if found := read_settings(source, required=required):
                 first = layouts.setdefault(posixpath.dirname(source), found)
                 if found.names and first.names and found.names != first.names:
                     message = f"has other classes than {reading.files.relative(first.source)}, which is used instead."
@@ -70,7 +70,7 @@ def _read_name_file(path: str) -> dict[int, str]:
     return {index: name for index, name in enumerate(lines) if name}
 
 
-def _read_settings(path: str, *, required: bool) -> Layout | None:
+def read_settings(path: str, *, required: bool) -> Layout | None:
     try:
         settings = _parse_darknet(path) if suffix_of(path) == ".data" else _parse_yaml(path)
     except BadFileError:
@@ -128,7 +128,7 @@ def dataset_folder(settings_file: Path) -> Path | None:
     if suffix_of(settings_file.name) not in _SETTINGS:
         return None
     with suppress(BadFileError, OSError, ValueError):
-        layout = _read_settings(settings_file.as_posix(), required=True)
+        layout = read_settings(settings_file.as_posix(), required=True)
         entries = [entry for listed in (layout.entries.values() if layout else ()) for entry in listed]
         own = settings_file.parent
         # The last parts of a path, found beside the file, mean a copied dataset.

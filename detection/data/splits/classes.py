@@ -60,6 +60,9 @@ def choose_classes(dataset: Dataset, choices: Sequence[str], *, must_exist: bool
     names, labels = choice = parse_classes(choices, dataset.class_names, must_exist=must_exist)
     for source, ids in dataset.category_ids.items():
         dataset.category_ids[source] = {names[labels[name]]: key for name, key in ids.items() if name in labels}
+    for record in dataset.every_record():
+        if record.listed_classes is not None:
+            record.listed_classes = frozenset(names[labels[name]] for name in record.listed_classes & labels.keys())
     dataset.relabel(names, choice.table(dataset.class_names))
 
 

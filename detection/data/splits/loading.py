@@ -12,8 +12,8 @@ from detection.data.dataset import Dataset, Record, box_count, unique
 from detection.data.formats.discovery import read_dataset
 from detection.data.formats.sample import sample_dataset
 from detection.data.problems import Problem, summarize
-from detection.data.splits.additions import add_training_images
-from detection.data.splits.classes import choose_classes, put_first
+from detection.data.splits.additions import add_dataset, mark_listed_classes
+from detection.data.splits.classes import choose_classes, parse_classes, put_first
 from detection.data.splits.holdout import find_again, hold_out
 from detection.data.splits.names import usual_split_name
 from detection.utils import console
@@ -42,8 +42,12 @@ def load_for_training(
     }
     reserved = [] if "test" in train_name.split("+") or train_name == "all" else dataset.splits.get("test", [])
     dataset.splits |= used
+    added = read_other_datasets(options)
+    if added and not options.unlisted_as_background:
+        mark_listed_classes(dataset)
     if options.classes:
-        choose_classes(dataset, options.classes)
+        parse_classes(options.classes, [name for each in (dataset, *added) for name in each.class_names])
+        choose_classes(dataset, options.classes, must_exist=not added)
 
     problems = check(dataset, used, group_by=options.group_by, also=[train_name, options.val_split or "train"])
     problems = _without_stale_lists(problems, train_name)
@@ -57,7 +61,7 @@ def load_for_training(
         console.say(f"Not training on {console.count(len(held), 'image')} that the earlier model held out.")
     dataset.reserved = reserved
     dataset.splits |= others
-    add_other_datasets(dataset, options, parent)
+    add_other_datasets(dataset, added, options, parent)
     if not any((~record.targets.ignored).any() for record in dataset.splits["train"]):
         raise InputError(f"The training images of {dataset} have no boxes. Label some, or check --train-split.")
     dataset.records = unique(record for members in dataset.splits.values() for record in members)
@@ -74,15 +78,21 @@ def load_run_dataset(card: Card, data: str | Path | None = None) -> Dataset:
         return load_for_training(options, parent=card)
 
 
-def add_other_datasets(dataset: Dataset, options: Options, parent: Card | None) -> None:
-    """Add the training images of each dataset of --also."""
-    for format, data in options.also or ():
-        other = read_dataset(format, data)
+def read_other_datasets(options: Options) -> list[Dataset]:
+    return [read_dataset(format, data) for format, data in options.also or ()]
+
+
+def add_other_datasets(dataset: Dataset, others: Sequence[Dataset], options: Options, parent: Card | None) -> None:
+    """Add the training images of each dataset of --also. Where validation is a share of the labels, it grows too."""
+    val_fraction = options.val_fraction if dataset.held_out and not options.has_no_labels else 0
+    for other in others:
+        if not options.unlisted_as_background:
+            mark_listed_classes(other)
         if options.classes:
             choose_classes(other, options.classes, must_exist=False)
         splits = {"train": other.split(name := _training_split(other))}
         splits = without_bad_files(other, splits, check(other, splits, also=[name]), skip=options.skip_bad_files)
-        add_training_images(dataset, other, splits["train"])
+        add_dataset(dataset, other, splits["train"], val_fraction, parent)
         dataset.skipped += [f"{other.root}/{file}" for file in other.skipped]
     if parent:
         put_first(dataset, [name for name in parent.class_names if name in dataset.class_names])
@@ -161,7 +171,10 @@ def describe(dataset: Dataset) -> str:
     classes = f"{console.count(len(dataset.class_names), 'class')}: {console.some(dataset.class_names, 12)}"
     place = f" data in {dataset.root}" if dataset.root else ""
     kind = dataset.format.name if dataset.root or dataset.format.name == ROWS_FORMAT else "images"
-    return f"Found {kind}{place}: {'; '.join(sizes)}\n{classes}"
+    lines = [f"Found {kind}{place}: {'; '.join(sizes)}", classes]
+    if unchecked := sum(record.model_labelled for record in dataset.records):
+        lines.append(f"Only model-labelled, and not yet checked: {console.count(unchecked, 'image')}")
+    return "\n".join(lines)
 
 
 def _training_split(dataset: Dataset) -> str:

@@ -10,7 +10,7 @@ from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.formats.discovery import read_dataset
 from detection.data.splits.classes import choose_classes, put_first, spelled_like
 from detection.data.splits.holdout import find_again
-from detection.data.splits.loading import without_bad_files
+from detection.data.splits.loading import load_run_dataset, without_bad_files
 from detection.data.splits.names import usual_split_name
 from detection.utils import console
 from detection.utils.errors import InputError
@@ -36,9 +36,13 @@ def select(
 ) -> Selection:
     """Return a split's checked records.
 
-    With the `cards` of models, the classes are numbered as the first one's are, and the images that all of them held
-    out are a split.
+    With the `cards` of models, the classes are numbered as the first one's are, and the held-out images that none of
+    them trained on are a split.
     """
+    holders = [each for each in cards if each.held_out]
+    wants_validation = split is None or usual_split_name(split, whole=True) == "val"
+    if wants_validation and data and not (images or classes):
+        dataset_format = _with_added_data(data, holders) or dataset_format
     card, is_loaded = next(iter(cards), None), isinstance(dataset_format, Dataset)
     if isinstance(dataset_format, Dataset):
         dataset = dataset_format.copy()
@@ -50,8 +54,6 @@ def select(
     if card:
         _line_up(dataset, card)
 
-    holders = [each for each in cards if each.held_out]
-    wants_validation = split is None or usual_split_name(split, whole=True) == "val"
     may_be_held_out = bool(holders) and wants_validation and not (split and split in dataset.splits)
     if (
         dataset.splits.get("val")
@@ -64,7 +66,7 @@ def select(
     problems = [] if is_loaded else check(dataset, {name: records}, open_images=open_images or need_images)
     problems = [each for each in problems if need_images or each.kind != "unreadable image"]
 
-    held = _held_out_by_all(records, holders, must_share=may_be_held_out)
+    held = _held_out_and_unseen(records, holders, must_share=may_be_held_out)
     if may_be_held_out and held:
         name, records = "held-out", held
     elif may_be_held_out:
@@ -86,13 +88,30 @@ def select(
     return Selection(dataset, name, records)
 
 
-def _held_out_by_all(records: list[Record], cards: Sequence[Card], *, must_share: bool) -> list[Record]:
-    each_held = [held for card in cards if (held := set(find_again(records, card.held_out)))]
-    shared = [record for record in records if each_held and all(record in held for held in each_held)]
+def _with_added_data(data: str | Path, cards: Sequence[Card]) -> Dataset | None:
+    """Return a run's whole dataset, where `data` is its own and it added others, which have a share in validation."""
+    place = Path(data).expanduser().resolve()
+    own = [card for card in cards if card.config.get("also") and Path(card.config.get("data") or "").resolve() == place]
+    try:
+        return load_run_dataset(max(own, key=lambda card: len(card.held_out))) if own else None
+    except InputError as error:
+        console.warn(f"The run's --also data is left out. {error}")
+        return None
+
+
+def _held_out_and_unseen(records: list[Record], cards: Sequence[Card], *, must_share: bool) -> list[Record]:
+    """Return those that one model held out and none trained on. An export knows only what it held out."""
+    each_held = [(held, set(card.trained_on)) for card in cards if (held := set(find_again(records, card.held_out)))]
+    shared = [
+        record
+        for record in records
+        if any(record in held for held, _ in each_held)
+        and all(record in held or (trained and record.digest not in trained) for held, trained in each_held)
+    ]
     if must_share and each_held and not shared:
         raise InputError("The models held out no image in common. Choose images that neither trained on: --split.")
-    if must_share and any(len(held) > len(shared) for held in each_held):
-        console.say(f"The models held out different images. Using the {len(shared):,} that both did.")
+    if must_share and any(held != set(shared) for held, _ in each_held):
+        console.say(f"The models held out different images. Using the {len(shared):,} that neither trained on.")
     return shared
 
 

@@ -1,0 +1,25 @@
+"""What the server and the worker tell each other. Photos go by their files, and boxes are in fractions."""
+
+from dataclasses import dataclass, field
+
+from eval.types import Detections, Truth
+
+MODEL_FILE = "model.keras"
+LEARNER, GIVEN_MODEL = "learner", "--model"  # the two that propose
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    class_names: tuple[str, ...]
+    upcoming: list[str]  # to make proposals for, the most urgent first
+    changed: dict[str, Truth | None]  # accepted since the last assignment; None for one that was taken back
+    threshold: float  # the learner's, for its card
+
+
+@dataclass(kw_only=True)
+class Report:
+    proposals: dict[tuple[str, str], Detections] = field(default_factory=dict)  # by proposer and file
+    thresholds: dict[str, float] = field(default_factory=dict)  # to start from, by proposer
+    learnt_from: int = 0  # photos, if it has learnt since the last report
+    is_resting: bool = False  # whether it had nothing to do
+    failure: str = ""

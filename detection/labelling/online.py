@@ -1,0 +1,142 @@
+"""`balanced`, learning from the accepted photos while more are labelled, with the parts that `train` uses."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detection.backend.cluster import Worker
+from detection.backend.current import Strategy
+from detection.data.batches.augment import Augmentation
+from detection.data.checks.inspection import inspect_images
+from detection.data.dataset import Dataset
+from detection.data.formats.table import FORMATS
+from detection.data.images import ImageFacts
+from detection.labelling.messages import MODEL_FILE, Assignment
+from detection.labelling.views import ViewStore
+from detection.snapshots.files import read_card, save_snapshot
+from detection.training.defaults import resolve, without_harmful_flip
+from detection.training.device import with_device_defaults
+from detection.training.frozen_backbone import FrozenBackbone
+from detection.training.inheritance import inherit
+from detection.training.learner import Learner
+from detection.training.plan import UserParts, make_plan
+from detection.utils.boxes import Size, letterbox, size_of
+from detection.utils.errors import InputError
+from eval.runner import unpack
+from eval.types import Detections, Truth
+
+_CANVAS = Size(384, 384)
+_OPTIONS: dict[str, Any] = {"preset": "balanced", "lr": 2e-3, "devices": "cpu", "max_detections": 300}
+_WARM_UP_STEPS = 12
+_STEPS_A_ROUND, _VIEWS_A_ROUND = 8, 4
+# Rounds that a change is worth. It then rests, since more would only teach it the photos by heart.
+_ROUNDS_A_CHANGE, _MOST_ROUNDS = 12, 300
+_SECONDS_BETWEEN_SAVES = 300
+
+
+class OnlineLearner:
+    """Goes on from the folder's model, if there is one."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._examples = folder, dict[str, Truth]()
+        self._assignment = Assignment(class_names=(), upcoming=[], changed={}, threshold=0)
+        self._learner: Learner | None = None
+        self._rounds_left, self._steps = 0, 0
+        self._saved_steps, self._saved_at = 0, time.monotonic()
+        self._features: dict[str, np.ndarray] = {}  # of the upcoming photos
+        self._proposed: set[str] = set()  # by the present weights
+
+    def take(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        for file, truth in assignment.changed.items():
+            self._examples.pop(file, None)
+            self._examples |= {} if truth is None else {file: truth}
+            if self._learner:
+                self._views.forget(file)
+        self._rounds_left = min(self._rounds_left + _ROUNDS_A_CHANGE * len(assignment.changed), _MOST_ROUNDS)
+
+    def learn(self) -> int:
+        """Do a round of training if one is due, and return from how many photos, or else 0."""
+        names = self._assignment.class_names
+        has_boxes = any(map(len, self._examples.values()))
+        if names and (self._learner is None or (has_boxes and len(names) != len(self._learner.model.card.class_names))):
+            self._build(names)
+        if not (self._learner and self._rounds_left and has_boxes):
+            return 0
+        learner, self._rounds_left = self._learner, self._rounds_left - 1
+        self._views.add(self._examples, self._augmentation, _VIEWS_A_ROUND)
+        if not (batches := self._views.batches(self._augmentation, self._config.batch_size, self._steps)):
+            return 0
+        learner.ema.use(False)
+        for step in range(_STEPS_A_ROUND):
+            self._steps += 1
+            learner.model.optimizer.learning_rate = self._config.lr * min(1, self._steps / _WARM_UP_STEPS)
+            learner.model.train_on_batch(*batches.batch(step))
+            learner.ema.update(self._steps, 1)
+        learner.ema.use(True)
+        self._proposed, self._is_trained = set(), True
+        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            with suppress(InputError):  # a full disk, which the page will meet too
+                self.save()
+        return len(self._examples)
+
+    def new_proposals(self) -> Iterator[tuple[str, Detections]]:
+        """Yield them for the upcoming photos that have none from the present weights."""
+        upcoming = self._assignment.upcoming
+        self._features = {file: array for file, array in self._features.items() if file in upcoming}
+        self._proposed.intersection_update(upcoming)
+        for file in upcoming if self._learner else ():
+            with suppress(InputError):  # the page says so when it gets there
+                size = size_of(image := self._views.fitted_image(file))
+                if file not in self._features:
+                    self._features[file] = self._backbone(letterbox(image, _CANVAS)[0][None], size)
+                if self._learner and self._is_trained and file not in self._proposed:
+                    self._proposed.add(file)
+                    (found,) = unpack(
+                        self._learner.prediction_model.predict_on_batch({"features": self._features[file]})
+                    )
+                    yield file, Detections(found.boxes / (size * 2), found.scores, found.labels)
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._learner and self._steps > self._saved_steps:
+            model, facts = self._learner.model, inspect_images(self._examples).values()
+            digests = {*model.card.trained_on, *(each.digest for each in facts if isinstance(each, ImageFacts))}
+            model.card = replace(
+                model.card,
+                class_names=self._assignment.class_names[: len(model.card.class_names)],
+                suggested_threshold=self._assignment.threshold,
+                trained_on=tuple(sorted(digests)),
+            )
+            save_snapshot(model, self._folder / MODEL_FILE)
+            self._saved_steps = self._steps
+
+    def _build(self, class_names: Sequence[str]) -> None:
+        """Make the models for these classes. Those that were learnt before keep their weights."""
+        self.save()
+        snapshot, chosen = self._folder / MODEL_FILE, _OPTIONS | {"format": "yolo", "data": str(self._folder)}
+        chosen |= {"image_size": str(_CANVAS), "epochs": 1, "steps_per_epoch": 1, "evaluation": False}
+        with suppress(InputError):  # absent or damaged: the photos teach it again
+            read_card(snapshot)
+            chosen["weights"] = str(snapshot)
+        options, parent, earlier = inherit(chosen, None)
+        splits: dict[str, Any] = {"train": [], "val": []}
+        dataset = Dataset(format=FORMATS["yolo"], root=None, class_names=tuple(class_names), splits=splits, records=[])
+        options = without_harmful_flip(with_device_defaults(options, Worker(), fixed=chosen)[0], dataset)
+        self._config = config = resolve(options, dataset)
+        plan = make_plan(config, dataset, parent, earlier, UserParts(), None)
+        learner = Learner(plan, None, Strategy(config, Worker()))
+
+        model = learner.model
+        if self._learner is None:
+            self._backbone = FrozenBackbone(model.spec, model.network, _CANVAS, int8=True)
+            self._views = ViewStore(self._backbone, _CANVAS)
+        model.from_features = learner.prediction_model.from_features = self._backbone.rest_of(model.spec, model.network)
+        self._learner, self._augmentation = learner, Augmentation(flip=config.flip)
+        self._steps = self._saved_steps = 0
+        self._proposed, self._is_trained = set(), parent is not None

@@ -1,0 +1,124 @@
+"""The server's side of the worker: its proposals, whose to show, and from which score up."""
+
+import multiprocessing
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detection.labelling import worker
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
+from detection.utils import console
+from eval.analysis.threshold import sweep
+from eval.metrics.voc import HIT, judge
+from eval.types import Detections, ImageResult, Truth
+
+MATCH_IOU = 0.5
+_FIRST_THRESHOLD, _THRESHOLD_RANGE = 0.45, (0.2, 0.8)
+_RECENT, _ENOUGH = 20, 3  # accepted photos that judge a proposer, and that it takes to do so
+_SECONDS_TO_SAVE = 60
+
+
+class Proposals:
+    """`wanted` gives the class names and the upcoming files. Whatever befalls the worker, no method here raises."""
+
+    def __init__(self, folder: Path, model: str | None, wanted: Callable[[], tuple[Sequence[str], list[str]]]) -> None:
+        self._wanted, self._lock = wanted, threading.RLock()
+        self._found: dict[tuple[str, str], Detections] = {}
+        self._changed: dict[str, Truth | None] = {}
+        self._results: dict[str, deque[ImageResult]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        self._first_thresholds = defaultdict[str, float](lambda: _FIRST_THRESHOLD)
+        self._state, self._failure, self._learnt_from, self._learnt_at = "loading", "", 0, 0.0
+        self._is_closing = False
+
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=worker.main, args=(theirs, folder, model), daemon=True)
+        self._process.start()
+        theirs.close()
+        self._thread = threading.Thread(target=self._answer_worker, daemon=True)
+        self._thread.start()
+
+    def of(self, file: str) -> tuple[Detections | None, float]:
+        """Return the proposals of whoever did better lately, and the score from which to show them."""
+        with self._lock:
+            ready = [proposer for proposer in (GIVEN_MODEL, LEARNER) if (proposer, file) in self._found]
+            count = min(len(self._results[proposer]) for proposer in (GIVEN_MODEL, LEARNER))
+            if len(ready) == 2 and count >= _ENOUGH:
+                ready.sort(key=lambda proposer: -_best_threshold(list(self._results[proposer])[-count:])[1])
+            return (self._found[ready[0], file], self._threshold(ready[0])) if ready else (None, _FIRST_THRESHOLD)
+
+    def judge(self, file: str, truth: Truth) -> None:
+        """Compare the proposals for a photo that the learner has not seen with what the user made of it."""
+        with self._lock:
+            for proposer in (GIVEN_MODEL, LEARNER):
+                if (found := self._found.pop((proposer, file), None)) is not None:
+                    self._results[proposer].append(ImageResult(truth, found))
+
+    def teach(self, file: str, truth: Truth | None) -> None:
+        with self._lock:
+            self._changed[file] = truth
+            self._state = "learning" if self._state == "resting" else self._state
+
+    def status(self) -> dict[str, Any]:
+        ago = time.monotonic() - self._learnt_at if self._learnt_from else None
+        return {"state": self._state, "failure": self._failure, "photos": self._learnt_from, "secondsAgo": ago}
+
+    def close(self) -> None:
+        """End the worker, once it has saved what it learnt."""
+        self._is_closing = True
+        try:
+            if self._learnt_from and self._process.is_alive():
+                console.say("Saving the model.")
+                self._process.join(_SECONDS_TO_SAVE)
+        finally:
+            self._process.kill()
+            self._thread.join()
+
+    def _threshold(self, proposer: str) -> float:
+        results = list(self._results[proposer])
+        return _best_threshold(results)[0] if len(results) >= _ENOUGH else self._first_thresholds[proposer]
+
+    def _answer_worker(self) -> None:
+        with suppress(EOFError, OSError), self._connection:
+            while True:
+                report, (class_names, upcoming) = self._connection.recv(), self._wanted()
+                with self._lock:
+                    self._take(report, upcoming)
+                    changed, self._changed = self._changed, {}
+                    threshold = self._threshold(LEARNER)
+                assignment = Assignment(
+                    class_names=tuple(class_names), upcoming=upcoming, changed=changed, threshold=threshold
+                )
+                self._connection.send(None if self._is_closing else assignment)
+        self._state = "stopped"
+        if not (self._is_closing or self._failure):
+            self._take(Report(failure="The model's process has ended. To start it again, run the command anew."), [])
+
+    def _take(self, report: Report, upcoming: Sequence[str]) -> None:
+        self._found = {key: found for key, found in (self._found | report.proposals).items() if key[1] in upcoming}
+        self._first_thresholds.update(report.thresholds)
+        if report.learnt_from:
+            self._state, self._learnt_from, self._learnt_at = "learning", report.learnt_from, time.monotonic()
+        elif report.is_resting and not self._changed:
+            self._state = "resting"
+        if report.failure:
+            self._failure = console.without_secrets(report.failure)
+            console.warn(f"{report.failure} Labelling goes on.")
+
+
+def _best_threshold(results: Sequence[ImageResult]) -> tuple[float, float]:
+    """Return the score that leaves the fewest boxes to draw and delete, and how many corrections it saves."""
+    verdicts = np.concatenate([judge(result, MATCH_IOU) for result in results])
+    curve = sweep(np.concatenate([found.scores for _, found in results]), verdicts, 1)
+    if not (verdicts == HIT).any():
+        return _THRESHOLD_RANGE[1], 0
+    hits = curve.recall  # of one box, so a count
+    savings = 2 * hits - hits / np.maximum(curve.precision, 1e-9) - (hits == 0)
+    best = int(savings.argmax())
+    return float(np.clip(curve.scores[best], *_THRESHOLD_RANGE)), float(savings[best])

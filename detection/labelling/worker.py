@@ -1,0 +1,138 @@
+"""The process that learns and proposes. It asks the server what to do, works for about a second, and reports."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from detection.backend.host_nms import survivors
+from detection.backend.startup import start_backend
+from detection.data.images import read_image
+from detection.data.splits.classes import ClassChoice, spelled_like
+from detection.inference.detecting import detect_in_frames
+from detection.inference.evaluation import choose_threshold
+from detection.inference.runtimes import open_runtime
+from detection.inference.sources import Frame
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
+from detection.utils import console
+from detection.utils.boxes import size_of
+from detection.utils.errors import InputError
+from detection.utils.signals import ENDING_SIGNALS
+from eval.types import Detections
+
+if TYPE_CHECKING:
+    from detection.labelling.online import OnlineLearner
+
+_LEAST_SCORE, _SAME_OBJECT_IOU = 0.05, 0.5
+_SECONDS_TO_REST = 0.1
+
+
+def main(connection: Connection, folder: Path, model: str | None) -> None:
+    # The server ends this process, after it has saved. If the server dies, so does the connection.
+    for number in (signal.SIGINT, *ENDING_SIGNALS):
+        signal.signal(number, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(10)  # the page comes first
+    worker = Worker(folder, model)
+    with suppress(EOFError, OSError), console.muted():
+        connection.send(Report())
+        while assignment := connection.recv():
+            connection.send(worker.work(assignment))
+        connection.send(worker.finish())
+
+
+class Worker:
+    """The two proposers work apart: if one fails, that is reported, and the other goes on."""
+
+    def __init__(self, folder: Path, model: str | None) -> None:
+        self._folder, self._model = folder, model
+        self._given: _GivenModel | None = None
+        self._learner: OnlineLearner | None = None
+        self._failed: set[str] = set()
+
+    def work(self, assignment: Assignment) -> Report:
+        report = Report()
+        if self._model and GIVEN_MODEL not in self._failed:
+            with self._reporting_failure(GIVEN_MODEL, report):
+                self._given = self._given or _GivenModel(self._model)
+                self._given.propose(assignment, report)
+        if LEARNER not in self._failed:
+            with self._reporting_failure(LEARNER, report):
+                self._learn(assignment, report)
+        if not (report.proposals or report.learnt_from):
+            report.is_resting = True
+            time.sleep(_SECONDS_TO_REST)
+        report.proposals = {key: _one_for_each_object(found) for key, found in report.proposals.items()}
+        return report
+
+    def finish(self) -> Report:
+        report = Report()
+        if self._learner and LEARNER not in self._failed:
+            with self._reporting_failure(LEARNER, report):
+                self._learner.save()
+        return report
+
+    def _learn(self, assignment: Assignment, report: Report) -> None:
+        if self._learner is None:
+            start_backend(never_one_image=True)
+            from detection.labelling.online import OnlineLearner
+
+            self._learner = OnlineLearner(self._folder)
+        self._learner.take(assignment)
+        if not report.proposals:  # which must not wait while the learner loads
+            report.learnt_from = self._learner.learn()
+            report.proposals = {(LEARNER, file): found for file, found in self._learner.new_proposals()}
+
+    @contextmanager
+    def _reporting_failure(self, proposer: str, report: Report) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failed.add(proposer)
+            reason = error if isinstance(error, InputError) else f"{type(error).__name__}: {str(error)[:200]}"
+            report.failure = f"{'The model cannot learn' if proposer == LEARNER else '--model failed'}: {reason}"
+
+
+class _GivenModel:
+    """The model of --model. Its classes are matched with the user's by name."""
+
+    def __init__(self, model: str) -> None:
+        self._opened = self._runtime = open_runtime(model)
+        self._class_names: tuple[str, ...] = ()
+        self._labels, self._done = np.zeros(0, np.int32), set[str]()
+
+    def propose(self, assignment: Assignment, report: Report) -> None:
+        """Add the proposals for the first of the upcoming photos that has none yet."""
+        if (names := assignment.class_names) != self._class_names:
+            self._runtime, self._class_names, self._done = self._opened.prompted(names), names, set()
+            own = spelled_like(self._runtime.card, names)
+            self._labels = ClassChoice(list(names), {name: label for label, name in enumerate(names)}).table(own)
+            if (self._labels < 0).all():
+                report.failure = f"--model knows none of these classes, only {console.some(own, 12)}."
+        self._done.intersection_update(assignment.upcoming)
+        waiting = [file for file in assignment.upcoming if file not in self._done]
+        if not waiting or (self._labels < 0).all():
+            return
+        runtime, card = self._runtime, self._runtime.card
+        self._done.add(waiting[0])
+        try:
+            frame = Frame(read_image(waiting[0], card.pixel_rule))
+        except InputError:  # the page says so when it gets there
+            return
+        ((_, found),) = detect_in_frames(runtime, runtime, [frame], card.tile, 1)
+        found = Detections(found.boxes / (size_of(frame.pixels()) * 2), found.scores, found.labels)
+        report.proposals[GIVEN_MODEL, waiting[0]] = found.relabelled(self._labels)
+        report.thresholds[GIVEN_MODEL] = choose_threshold(runtime, None)
+
+
+def _one_for_each_object(found: Detections) -> Detections:
+    """Suppress across classes: a second box on an object is one more to delete, whatever its class."""
+    found = Detections(found.boxes.clip(0, 1), found.scores, found.labels)
+    found = found[(found.scores >= _LEAST_SCORE) & (found.boxes[:, 2:] - found.boxes[:, :2] > 1e-4).all(axis=1)]
+    return found[survivors(found.boxes * 10_000, np.zeros_like(found.labels), _SAME_OBJECT_IOU)]
