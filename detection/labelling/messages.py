@@ -14,6 +14,7 @@ class Assignment:
     upcoming: list[str]  # to make proposals for, the most urgent first
     changed: dict[str, Truth | None]  # accepted since the last assignment; None for one that was taken back
     threshold: float  # the learner's, for its card
+    is_last: bool = False  # save, with these class names, and end
 
 
 @dataclass(kw_only=True)

@@ -47,7 +47,7 @@ class OnlineLearner:
         self._assignment = Assignment(class_names=(), upcoming=[], changed={}, threshold=0)
         self._learner: Learner | None = None
         self._rounds_left, self._steps = 0, 0
-        self._saved_steps, self._saved_at = 0, time.monotonic()
+        self._saved_at = time.monotonic()
         self._features: dict[str, np.ndarray] = {}  # of the upcoming photos
         self._proposed: set[str] = set()  # by the present weights
 
@@ -104,7 +104,7 @@ class OnlineLearner:
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._learner and self._steps > self._saved_steps:
+        if self._learner and self._steps:
             model, facts = self._learner.model, inspect_images(self._examples).values()
             digests = {*model.card.trained_on, *(each.digest for each in facts if isinstance(each, ImageFacts))}
             model.card = replace(
@@ -114,7 +114,6 @@ class OnlineLearner:
                 trained_on=tuple(sorted(digests)),
             )
             save_snapshot(model, self._folder / MODEL_FILE)
-            self._saved_steps = self._steps
 
     def _build(self, class_names: Sequence[str]) -> None:
         """Make the models for these classes. Those that were learnt before keep their weights."""
@@ -138,5 +137,5 @@ class OnlineLearner:
             self._views = ViewStore(self._backbone, _CANVAS)
         model.from_features = learner.prediction_model.from_features = self._backbone.rest_of(model.spec, model.network)
         self._learner, self._augmentation = learner, Augmentation(flip=config.flip)
-        self._steps = self._saved_steps = 0
+        self._steps = 0
         self._proposed, self._is_trained = set(), parent is not None

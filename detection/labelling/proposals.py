@@ -93,9 +93,13 @@ class Proposals:
                     changed, self._changed = self._changed, {}
                     threshold = self._threshold(LEARNER)
                 assignment = Assignment(
-                    class_names=tuple(class_names), upcoming=upcoming, changed=changed, threshold=threshold
+                    class_names=tuple(class_names),
+                    upcoming=upcoming,
+                    changed=changed,
+                    threshold=threshold,
+                    is_last=self._is_closing,
                 )
-                self._connection.send(None if self._is_closing else assignment)
+                self._connection.send(assignment)
         self._state = "stopped"
         if not (self._is_closing or self._failure):
             self._take(Report(failure="The model's process has ended. To start it again, run the command anew."), [])

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import flask
 import msgspec
-import waitress
+from waitress.server import create_server
 from werkzeug.exceptions import BadRequest, Conflict, Forbidden, HTTPException, NotFound
 
 from detection.labelling.photos import FULL_SIDE, PREVIEW_SIDE, Box, Labels, Photo, picture
@@ -42,7 +42,7 @@ def listening(project: Project, port: int) -> Iterator[tuple[str, Callable[[], N
     token = secrets.token_urlsafe(24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     try:
-        server = waitress.create_server(make_app(project, token), host=_LOOPBACK, port=port)
+        server = create_server(make_app(project, token), host=_LOOPBACK, port=port)
     except (OSError, OverflowError, ValueError) as error:
         raise InputError(f"Cannot listen on --port {port}: {error}. Choose another, or leave it out.") from error
     try:

@@ -97,7 +97,7 @@ class LabelStore:
             suffix = suffix_of(photo.path)
             name = self._stems.take(Path(photo.path).stem) + (suffix if suffix in IMAGE_SUFFIXES else ".jpg")
             copy = self.folder / "images" / name
-        self._note(photo, _Entry(labels, copy and copy.name, match))
+        self._note(photo, _Entry(labels, copy.name if copy else None, match))
 
         # In YOLO an image without a label file is background, so the image comes last and goes first.
         rows = rows_of(Labelled("", Size(1, 1), labels.truth()))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.data.batches.augment import Augmentation
+from detection.data.batches.augment import Augmentation, Sample
 from detection.data.batches.features import ArrayStore, FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
@@ -38,7 +38,8 @@ class ViewStore:
 
     def add(self, examples: dict[str, Truth], how: Augmentation, count: int) -> None:
         """Compute so many views, each of the photo that has the fewest. One that cannot be read leaves `examples`."""
-        chosen, stored = [], Counter(file for file, _ in self._slots.values())
+        chosen: list[tuple[str, Sample]] = []
+        stored = Counter(file for file, _ in self._slots.values())
         while examples and len(chosen) < count:
             file = min(examples, key=lambda file: (min(stored[file], _MOST_OF_ONE_PHOTO), self._made[file]))
             try:

@@ -42,9 +42,9 @@ def main(connection: Connection, folder: Path, model: str | None) -> None:
     worker = Worker(folder, model)
     with suppress(EOFError, OSError), console.muted():
         connection.send(Report())
-        while assignment := connection.recv():
+        while not (assignment := connection.recv()).is_last:
             connection.send(worker.work(assignment))
-        connection.send(worker.finish())
+        connection.send(worker.finish(assignment))
 
 
 class Worker:
@@ -71,10 +71,11 @@ class Worker:
         report.proposals = {key: _one_for_each_object(found) for key, found in report.proposals.items()}
         return report
 
-    def finish(self) -> Report:
+    def finish(self, assignment: Assignment) -> Report:
         report = Report()
         if self._learner and LEARNER not in self._failed:
             with self._reporting_failure(LEARNER, report):
+                self._learner.take(assignment)
                 self._learner.save()
         return report
 

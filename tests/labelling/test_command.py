@@ -108,7 +108,6 @@ def test_it_learns_from_accepted_photos_and_leaves_a_model(shapes):
         user.open_next()
         user.until(user.route, lambda photo: photo["proposals"] and user.hits() >= len(user.truth) / 2)
         user.call("PUT", "classes", ["first", *names[1:]])
-        user.until("status", lambda status: status["model"]["secondsAgo"] < 0.3)
         user.process.send_signal(signal.SIGTERM)
         assert "boxwright predict labels/model.keras" in user.process.stdout.read()
     card = load("labels/model.keras").runtime.card

@@ -64,7 +64,10 @@ export class Editor {
     const boxes = box ? [...all.filter((each) => each !== old), box] : all;
     const grip = this.#pointer && this.sheet && (this.#drag ?? this.#gripAt(this.#pointer, all));
     const guides = grip && !grip.old && !grip.pans ? drawGuides(this.#pointer) : [];
-    this.overlay.replaceChildren(...guides, ...drawBoxes(boxes, box ?? this.sheet?.selected, this.viewport, this.classNames));
+    this.overlay.replaceChildren(
+      ...guides,
+      ...drawBoxes(boxes, box ?? this.sheet?.selected, this.viewport, this.classNames),
+    );
     const resize = CURSORS[grip?.edges];
     this.stage.style.cursor = grip?.pans ? "grabbing" : !grip?.old ? "" : resize ? `${resize}-resize` : "move";
   }
@@ -76,7 +79,8 @@ export class Editor {
 
   /** What a drag from here would change: a box's edges, the selected box as a whole, or a new box. */
   #gripAt(point, boxes) {
-    const within = (corners, slack) => point.every((at, axis) => corners[axis] - slack <= at && at <= corners[axis + 2] + slack);
+    const within = (corners, slack) =>
+      point.every((at, axis) => corners[axis] - slack <= at && at <= corners[axis + 2] + slack);
     const selected = this.sheet.selected;
     const near = (this.drawsNext ? [] : boxes)
       .map((old) => ({ old, corners: this.viewport.toStage(old.corners) }))
@@ -84,9 +88,13 @@ export class Editor {
       .sort((a, b) => area(a.corners) - area(b.corners));
     for (const { old, corners } of [...near.filter((each) => each.old === selected), ...near]) {
       // Inside a small box, its middle stays free for moving it.
-      const reach = (edge) => (within(corners, 0) ? Math.min(GRIP, (corners[(edge % 2) + 2] - corners[edge % 2]) / 4) : GRIP);
-      const isNearer = (edge) => Math.abs(point[edge % 2] - corners[edge]) < Math.abs(point[edge % 2] - corners[(edge + 2) % 4]);
-      const edges = ALL_EDGES.filter((edge) => isNearer(edge) && Math.abs(point[edge % 2] - corners[edge]) <= reach(edge));
+      const reach = (edge) =>
+        within(corners, 0) ? Math.min(GRIP, (corners[(edge % 2) + 2] - corners[edge % 2]) / 4) : GRIP;
+      const isNearer = (edge) =>
+        Math.abs(point[edge % 2] - corners[edge]) < Math.abs(point[edge % 2] - corners[(edge + 2) % 4]);
+      const edges = ALL_EDGES.filter(
+        (edge) => isNearer(edge) && Math.abs(point[edge % 2] - corners[edge]) <= reach(edge),
+      );
       if (edges.length) return { old, edges, under: old };
     }
     const under = near[0]?.old ?? null;

@@ -57,7 +57,13 @@ async function turn(choose) {
 
 async function open(id) {
   const picture = Object.assign(new Image(), { src: `photos/${id}.jpg` });
-  const [content, isWhole] = await Promise.all([call("GET", `photos/${id}`), picture.decode().then(() => true, () => false)]);
+  const [content, isWhole] = await Promise.all([
+    call("GET", `photos/${id}`),
+    picture.decode().then(
+      () => true,
+      () => false,
+    ),
+  ]);
   const sheet = sheets.get(id) ?? new Sheet(id, content);
   sheets.set(id, sheet);
   if (!sheet.canUndo) propose(sheet, content);
@@ -194,13 +200,19 @@ function render() {
   if (sheet && !sheet.all.includes(sheet.selected)) sheet.selected = null;
   editor.render();
   showStatus(status);
-  showClasses(status.classes, sheet?.selected?.label ?? editor.label, { choose: (label) => (chooseClass(label), render()), rename: renameClass });
+  showClasses(status.classes, sheet?.selected?.label ?? editor.label, {
+    choose: (label) => (chooseClass(label), render()),
+    rename: renameClass,
+  });
   showPhotos(photos, sheet?.id, (id) => turn(() => id));
   say("hint", hint(sheet));
   byId("saved").textContent = !saver.isDue ? "Saved" : byId("banner").hidden ? "Saving…" : "Not saved";
   if (!sheet) return;
   say("photo-name", sheet.name);
-  Object.assign(byId("photo-status"), { textContent: photos[sheet.id].status, className: `badge ${photos[sheet.id].status}` });
+  Object.assign(byId("photo-status"), {
+    textContent: photos[sheet.id].status,
+    className: `badge ${photos[sheet.id].status}`,
+  });
   say("proposal-count", sheet.proposals && sheet.labels.status !== "accepted" ? `${sheet.shown.length} dashed` : "");
   byId("threshold").value = sheet.threshold;
   byId("previous").disabled = sheet.id === 0;
@@ -221,7 +233,8 @@ async function poll() {
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
-for (const [id, action] of Object.entries(actions)) byId(id).onclick = (event) => (event.currentTarget.blur(), action());
+for (const [id, action] of Object.entries(actions))
+  byId(id).onclick = (event) => (event.currentTarget.blur(), action());
 byId("threshold").oninput = (event) => (setThreshold(Number(event.target.value)), render());
 byId("add-class").onsubmit = async (event) => {
   event.preventDefault();

@@ -4,7 +4,8 @@ import { classColour } from "./overlay.js";
 
 export const byId = (id) => document.getElementById(id);
 
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : noun.endsWith("x") ? "es" : "s"}`;
+const count = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : noun.endsWith("x") ? "es" : "s"}`;
 const percent = (part, whole) => `${Math.round((100 * part) / whole)} %`;
 
 function element(tag, properties, ...children) {
@@ -60,7 +61,12 @@ export function showPhotos(photos, current, open) {
 export function showStatus({ total, accepted, skipped, damaged, model, match }) {
   Object.assign(byId("progress"), { max: total, value: accepted + skipped });
   say("progress-text", `${accepted} of ${total.toLocaleString("en")} accepted${skipped ? `, ${skipped} skipped` : ""}`);
-  say("damaged", damaged.length ? `Left out, since damaged: ${damaged.slice(0, 3).join(", ")}${damaged.length > 3 ? ", …" : ""}` : "");
+  say(
+    "damaged",
+    damaged.length
+      ? `Left out, since damaged: ${damaged.slice(0, 3).join(", ")}${damaged.length > 3 ? ", …" : ""}`
+      : "",
+  );
   byId("damaged").title = damaged.join("\n");
   say("model-state", describeModel(model));
   say("model-failure", model.failure && `${model.failure} Your labels are still saved.`);
@@ -72,8 +78,12 @@ export function showStatus({ total, accepted, skipped, damaged, model, match }) 
 function describeModel({ state, failure, photos, secondsAgo }) {
   if (photos) {
     const ago = secondsAgo < 90 ? `${Math.round(secondsAgo)} s` : `${Math.round(secondsAgo / 60)} min`;
-    return state === "learning" ? `The model is learning from ${count(photos, "photo")}.` : `The model learnt from ${count(photos, "photo")}, ${ago} ago.`;
+    return state === "learning"
+      ? `The model is learning from ${count(photos, "photo")}.`
+      : `The model learnt from ${count(photos, "photo")}, ${ago} ago.`;
   }
   if (failure) return "";
-  return state === "resting" ? "The model learns from each photo that you accept." : "The model is starting. You can label meanwhile.";
+  return state === "resting"
+    ? "The model learns from each photo that you accept."
+    : "The model is starting. You can label meanwhile.";
 }
