@@ -20,7 +20,7 @@ keep_triton_out()  # for the tests that call transformers themselves
 _SLOWEST = (
     "pretrained_heads",
     "export",
-    "backends",
+    "command",
     "train",
     "promises",
     "distribution",
