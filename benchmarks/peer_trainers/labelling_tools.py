@@ -15,7 +15,9 @@ def through_label_studio(folder: Path) -> dict[str, list]:
     interface = LabelInterface(config)
     interface.validate()
     for number, task in enumerate(tasks):
-        assert interface.validate_task(task) and interface.validate_prediction(task["predictions"][0]), task
+        # One by one, since the SDK's validate_task fails on any task that has predictions.
+        assert interface.validate_task({"data": task["data"]}), task
+        assert interface.validate_prediction(task["predictions"][0]), task
         task |= {"id": number, "annotations": [{"id": number, "result": task["predictions"][0]["result"]}]}
     (folder / "export.json").write_text(json.dumps(tasks))
     Converter(config, str(folder), download_resources=False).convert_to_coco(
