@@ -14,13 +14,14 @@ import numpy as np
 from detection.labelling import worker
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
 from detection.utils import console
-from eval.analysis.threshold import sweep
 from eval.metrics.voc import HIT, judge
 from eval.types import Detections, ImageResult, Truth
 
 MATCH_IOU = 0.5
 _FIRST_THRESHOLD, _THRESHOLD_RANGE = 0.45, (0.2, 0.8)
 _RECENT, _ENOUGH = 20, 3  # accepted photos that judge a proposer, and that it takes to do so
+_COST_OF_DELETING = 1 / 3  # of drawing a box: it is one click
+_MOST_WRONG_SHARE = 0.25  # proposals to delete, beside the true boxes. More would hide the photo
 _SECONDS_TO_SAVE = 60
 
 
@@ -117,12 +118,13 @@ class Proposals:
 
 
 def _best_threshold(results: Sequence[ImageResult]) -> tuple[float, float]:
-    """Return the score that leaves the fewest boxes to draw and delete, and how many corrections it saves."""
-    verdicts = np.concatenate([judge(result, MATCH_IOU) for result in results])
-    curve = sweep(np.concatenate([found.scores for _, found in results]), verdicts, 1)
-    if not (verdicts == HIT).any():
+    """Return the score that leaves the least work, and what it saves, counted in boxes to draw."""
+    scores = np.concatenate([found.scores for _, found in results])
+    order = np.argsort(-scores, kind="stable")
+    is_hit = np.concatenate([judge(result, MATCH_IOU) for result in results])[order] == HIT
+    hits, wrong = is_hit.cumsum(), (~is_hit).cumsum()
+    is_allowed = wrong <= _MOST_WRONG_SHARE * sum(len(truth) for truth, _ in results)
+    savings = (hits - _COST_OF_DELETING * wrong) * is_allowed
+    if not (savings > 0).any():
         return _THRESHOLD_RANGE[1], 0
-    hits = curve.recall  # of one box, so a count
-    savings = 2 * hits - hits / np.maximum(curve.precision, 1e-9) - (hits == 0)
-    best = int(savings.argmax())
-    return float(np.clip(curve.scores[best], *_THRESHOLD_RANGE)), float(savings[best])
+    return float(np.clip(scores[order[savings.argmax()]], *_THRESHOLD_RANGE)), float(savings.max())

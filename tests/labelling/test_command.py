@@ -114,8 +114,13 @@ def test_it_learns_from_accepted_photos_and_leaves_a_model(shapes):
     assert (card.class_names, len(card.trained_on)) == (("first", *names[1:]), 8)
 
 
-def test_the_threshold_leaves_the_fewest_corrections():
-    boxes = np.array([[n, 0, n + 1, 1] for n in range(7)])
-    is_true = np.array([1, 0, 1, 1, 0, 0, 1], bool)
-    found = Detections.of(boxes, [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3], [0] * 7)
-    assert _best_threshold([ImageResult(Truth.of(boxes[is_true], [0] * 4), found)]) == pytest.approx((0.6, 2))
+@pytest.mark.parametrize(
+    ("verdicts", "missed", "threshold", "saved"),
+    [("+-++--+", 20, 0.3, 3), ("+-++--+", 0, 0.6, 8 / 3), ("++----+", 20, 0.8, 2), ("---", 5, 0.8, 0)],
+)
+def test_the_threshold_leaves_the_least_work_and_few_boxes_to_delete(verdicts, missed, threshold, saved):
+    count, is_true = len(verdicts), [each == "+" for each in verdicts] + [True] * missed
+    boxes = np.array([[n, 0, n + 1, 1] for n in range(len(is_true))])
+    found = Detections.of(boxes[:count], 0.9 - np.arange(count) / 10, [0] * count)
+    result = ImageResult(Truth.of(boxes[is_true], [0] * sum(is_true)), found)
+    assert _best_threshold([result]) == pytest.approx((threshold, saved))
