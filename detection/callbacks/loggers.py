@@ -60,6 +60,6 @@ def wandb_session(folder: Path, project: str, options: dict[str, Any], run_id: s
     import wandb
 
     settings, key = wandb.Settings(silent=True, console="off"), hashlib.sha256(run_id.encode()).hexdigest()[:16]
-    place: dict[str, Any] = {"project": project, "name": folder.name, "id": key, "dir": folder}
+    place: dict[str, Any] = {"project": project, "name": folder.name, "id": key, "dir": str(folder)}
     with wandb.init(**place, config=options, resume="allow", settings=settings) as run:
         yield lambda epoch, figures: run.log(figures, step=epoch, commit=True)

@@ -2,6 +2,8 @@
 
 import runpy
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,6 +14,7 @@ from detection import callbacks
 from detection.callbacks import EarlyStopping, ModelCheckpoint, RedirectModel
 from detection.model.prediction_model import PredictionModel
 from detection.snapshots.files import load_network, read_card
+from detection.snapshots.index import SnapshotIndex
 from detection.training.ema import WeightEMA
 from detection.utils.storage import read_tree, write_tree
 from eval.coco import CocoEval
@@ -144,5 +147,6 @@ def test_a_run_that_minimised_a_class_ap_resumes_and_maximises_it(shapes, capsys
     state = read_tree(path)
     state["early_stopping"]["mode"] = "min"
     write_tree(path, state)
+    replace(SnapshotIndex.read(Path("run")), mode="min").write(Path("run"))
     assert train("voc", shapes, epochs=2, **options).best_epoch == 2
     assert "chosen anew" in capsys.readouterr().err
