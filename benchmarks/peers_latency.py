@@ -35,7 +35,8 @@ def measure(folder: Path, python: Path) -> dict[str, tuple[float, float]]:
     images = [read_image(file)[None] for file in sorted((folder / "data/images/test").iterdir())]
     size, peer = load(folder / "fast_0").runtime.card.image_size, folder / f"{PEER}_0"
     subprocess.run([python, SCRIPTS / "yolo_onnx.py", peer, *map(str, size)], check=True, stdout=subprocess.DEVNULL)
-    prepared = [np.float32(letterbox(image[0], size)[0].transpose(2, 0, 1)[None] / 255, order="C") for image in images]
+    canvases = (letterbox(image[0], size)[0].transpose(2, 0, 1)[None] / 255 for image in images)
+    prepared = [np.ascontiguousarray(canvas, np.float32) for canvas in canvases]
     files = {PEER: (open_onnx(peer / "run/weights/last.onnx"), prepared)}
     aps = {PEER: json.loads((peer / RESULT_FILE).read_text())["test"]}
     for preset, quantize in (("fast", None), ("balanced", None), ("balanced", "int8")):
