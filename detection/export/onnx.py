@@ -100,7 +100,9 @@ def _quantized(model: onnx.ModelProto, path: Path, calibration: Sequence[np.ndar
         )
     finally:
         logging.disable(logging.NOTSET)
-    return onnx.load(path)
+    model = onnx.load(path)
+    model.graph.ClearField("value_info")  # the shapes that the quantizer inferred, which no runtime needs
+    return model
 
 
 def _feature_nodes(graph: onnx.GraphProto) -> list[str]:

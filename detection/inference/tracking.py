@@ -95,8 +95,8 @@ class Tracker:
         was_just_seen = np.array([track.missed == 1 for track in self._tracks])[:, None]
         is_shown = np.arange(len(boxes)) < shown
         fits = np.where(is_shown, overlaps > _SHOWN_IOU, was_just_seen & (overlaps > _UNSURE_IOU))
-        # ByteTrack's rounds, as ranges: confirmed tracks and shown boxes, then unsure boxes, then new tracks.
-        affinities = fits * (np.where(is_shown, 2 * is_confirmed, 1) + overlaps * np.where(is_shown, scores, 1))
+        # ByteTrack's rounds, as ranges: confirmed tracks before new ones, and for each, shown boxes before unsure ones.
+        affinities = fits * (2 * is_confirmed + is_shown + overlaps * np.where(is_shown, scores, 1))
         matched = {column: self._tracks[row] for row, column in _best_pairs(affinities)}
         free, taken = [index for index in range(shown) if index not in matched], set(matched.values())
         if free and (

@@ -68,24 +68,17 @@ class ModelSpec:
 
     def split(self, network: keras.Model) -> tuple[keras.Model, keras.Model]:
         """Return the backbone, and the neck with the head, as two models on the network's own layers."""
-        names = {layer.name for layer in network.layers}
-        laterals = set(itertools.takewhile(names.__contains__, map(self.lateral_layer.format, itertools.count())))
-        features: dict[int, keras.KerasTensor] = {}
-
-        def call(layer: Any, *arguments: Any, **keywords: Any) -> Any:
-            if layer.name in laterals:
-                features[id(arguments[0])] = arguments[0]
-            return layer(*arguments, **keywords)
-
-        graph = keras.models.clone_model(network, clone_function=lambda layer: layer, call_function=call)
-        maps = list(features.values())
+        graph, inputs, _ = _traced(network)
+        laterals = itertools.takewhile(inputs.__contains__, map(self.lateral_layer.format, itertools.count()))
+        maps = list({id(inputs[name]): inputs[name] for name in laterals}.values())
         return keras.Model(graph.inputs[0], maps), keras.Model(maps, graph.output)
 
     def backbone_layers(self, network: keras.Model, stages: int | None = None) -> list[keras.Layer]:
         """Return the layers of the backbone, or of its first `stages`."""
         if stages is None:
             return self.split(network)[0].layers
-        return keras.Model(network.inputs, network.get_layer(self.backbone_spec.stages[stages - 1]).output).layers
+        graph, _, outputs = _traced(network)
+        return keras.Model(graph.inputs, outputs[self.backbone_spec.stages[stages - 1]]).layers
 
     def head_weights(self, network: keras.Model) -> dict[str, keras.Variable]:
         """Return the variables of the neck and the head, by the names that a pretrained head's file has."""
@@ -100,3 +93,17 @@ class ModelSpec:
             variables = (variable for layer in self.backbone_layers(network, stages) for variable in layer.weights)
             multipliers |= dict.fromkeys(map(id, variables), backbone.lr_multiplier * backbone.layer_decay**depth)
         return multipliers
+
+
+def _traced(network: keras.Model) -> tuple[keras.Model, dict[str, Any], dict[str, Any]]:
+    """Return a new graph on the network's layers, and each layer's first input and its output there, by its name.
+
+    `layer.output` would not do: a fine-tuned network shares its layers with the graph that it came from.
+    """
+    inputs, outputs = {}, {}
+
+    def call(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        inputs[layer.name], outputs[layer.name] = next(iter(arguments), None), layer(*arguments, **keywords)
+        return outputs[layer.name]
+
+    return keras.models.clone_model(network, clone_function=lambda layer: layer, call_function=call), inputs, outputs

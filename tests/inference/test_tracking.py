@@ -33,6 +33,11 @@ def test_an_object_keeps_its_id_through_weak_and_missing_frames_and_a_change_of_
     assert tracker.unique_counts() == {"car": 2, "van": 1}
 
 
+def test_an_unsure_double_does_not_take_a_new_track_from_its_object():
+    tracker, box = Tracker(), [10, 10, 50, 40]
+    assert [step(tracker, index, [box], unsure=[[12, 10, 50, 40]]) for index in range(5)] == [[1]] * 5
+
+
 @pytest.mark.parametrize("speed", [5, 14, 30])
 def test_small_fast_objects_are_each_counted_once(speed):
     tracker = Tracker()

@@ -1,6 +1,7 @@
 """The presets' starts: what they know before any training, and that they train and export."""
 
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from backbones import build_backbone
 from boxwright import build_models, load, load_dataset, make_dataset, train
 from detection.data.images import read_image
 from detection.inference.runtimes import open_runtime
+from detection.snapshots.files import save_snapshot
 from detection.training.frozen_backbone import maps_function
 from eval.runner import unpack
 from helpers import public_data
@@ -69,6 +71,16 @@ def test_balanced_finds_raccoons_on_stored_features_and_exports_without_a_loop()
     for ours, theirs in zip(got, unpack(open_runtime(path)(images)), strict=True):
         np.testing.assert_allclose(ours.scores[:3], theirs.scores[:3], atol=1e-3)
         np.testing.assert_allclose(ours.boxes[:3], theirs.boxes[:3], atol=0.1)
+
+
+def test_a_snapshot_with_new_classes_still_has_its_stages(shapes):
+    options = {"backbone": "mobilenetv4_small", "fpn": "pan", "image_size": 64}
+    parent = build_models(load_dataset("voc", shapes, classes=["ring"]), **options)[0]
+    save_snapshot(parent, Path("parent.keras"))
+    model = build_models(load_dataset("voc", shapes), weights="parent.keras")[0]
+    first_stages = [[layer.name for layer in each.spec.backbone_layers(each.network, 2)] for each in (parent, model)]
+    assert first_stages[0] == first_stages[1]
+    assert len(model.trainable_weights) == len(parent.trainable_weights)
 
 
 @pytest.mark.tensorflow
