@@ -16,6 +16,7 @@ from detection.inference.video import count_packets, name_for_opencv
 from detection.report.drawing import DRAWN_MARK
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
+from detection.utils.parallel import core_count
 from detection.utils.storage import explained_write_errors
 
 
@@ -31,7 +32,8 @@ CODECS = {
     "webm": _Codec("VP80", "libvpx", bytes([0xEC, 0x80 | len(DRAWN_MARK)])),
 }
 _FRAMES_AHEAD = 4
-_REAL_TIME = {"deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0", "crf": "24"}
+# A negative speed is fixed. With a positive one, VP8 slows down until it fills the duration of a frame.
+_REAL_TIME = {"deadline": "realtime", "cpu-used": "-8", "lag-in-frames": "0", "crf": "24"}
 _MOST_BITS_FOR_A_PIXEL = 0.5
 
 
@@ -101,6 +103,7 @@ class _PyAvEncoder:
             height=size.height,
             bit_rate=round(_MOST_BITS_FOR_A_PIXEL * size.width * size.height * rate) + 100_000,
         )
+        self._stream.thread_count = max(1, core_count() // 2)  # the model needs the others
 
     def write(self, image: np.ndarray) -> None:
         self._file.mux(self._stream.encode(self._to_frame(image, "rgb24")))

@@ -109,5 +109,5 @@ def _by_threshold(figures: Mapping[str, Any]) -> leather.Chart:
     for name, values in figures["curves"]["by_threshold"].items():
         _add_line(chart, name, zip(_GRID, values, strict=True), width=3 if name == "F1" else 1.5)
     threshold = figures["threshold"]
-    _add_marker(chart, "none suggested" if threshold is None else f"suggested: {threshold:.2f}", threshold or 0, 1)
+    _add_marker(chart, "no best" if threshold is None else f"best: {threshold:.2f}", threshold or 0, 1)
     return chart
