@@ -102,8 +102,8 @@ class _PyAvEncoder:
             width=size.width,
             height=size.height,
             bit_rate=round(_MOST_BITS_FOR_A_PIXEL * size.width * size.height * rate) + 100_000,
+            thread_count=max(1, core_count() // 2),  # the model needs the others
         )
-        self._stream.thread_count = max(1, core_count() // 2)  # the model needs the others
 
     def write(self, image: np.ndarray) -> None:
         self._file.mux(self._stream.encode(self._to_frame(image, "rgb24")))

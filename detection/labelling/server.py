@@ -42,7 +42,7 @@ def listening(project: Project, port: int) -> Iterator[tuple[str, Callable[[], N
     token = secrets.token_urlsafe(24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     try:
-        server = create_server(make_app(project, token), host=_LOOPBACK, port=port)
+        server: Any = create_server(make_app(project, token), host=_LOOPBACK, port=port)
     except (OSError, OverflowError, ValueError) as error:
         raise InputError(f"Cannot listen on --port {port}: {error}. Choose another, or leave it out.") from error
     try:

@@ -155,6 +155,7 @@ def test_an_unusable_backbone_is_refused_before_the_run_starts(make, named, data
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_loaded_dataset_trains_with_the_options_that_loaded_it(shapes):
     dataset = load_dataset("voc", shapes, classes=["ring"], train_split="all", val_fraction=0.4)
     run = train(dataset, epochs=1, steps_per_epoch=1, **TINY)

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from boxwright import load
-from helpers import finish, python, start_run
+from helpers import finish, python, slow, start_run
 
 pytestmark = pytest.mark.tensorflow
 
@@ -33,7 +33,7 @@ def test_a_killed_run_resumes_and_its_snapshot_opens_in_tensorflow(backend, over
     assert load("run").evaluate("voc", shapes, split="train")["mAP"] == pytest.approx(said.json["mAP"], abs=0.003)
 
 
-@pytest.mark.parametrize("backend", ["jax", "torch"])
+@pytest.mark.parametrize("backend", ["jax", slow("torch")])
 def test_a_snapshot_from_tensorflow_gives_its_score(backend, overfitted, shapes):
     said = python(EVALUATE, overfitted.folder, shapes, env=os.environ | {"KERAS_BACKEND": backend})
     assert f"--format onnx needs TensorFlow, and the backend is {backend}" in said.err

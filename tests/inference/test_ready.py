@@ -31,6 +31,7 @@ def test_raw_outputs_are_those_of_transformers():
         np.testing.assert_allclose(centred, wanted["boxes"], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_it_scores_on_a_dataset_that_spells_its_classes_otherwise(tmp_path):
     source = next(public_data("tiny_coco").rglob("instances_val2017.json"))
     content = json.loads(source.read_text())

@@ -8,6 +8,7 @@ from detection.utils.storage import read_tree
 from helpers import TINY, untimed
 
 
+@pytest.mark.slow
 def test_a_finished_run_keeps_five_copies_of_its_weights_and_can_go_on(shapes, monkeypatch):
     monkeypatch.setattr(compaction, "_NEGLIGIBLE_BYTES", 0)
     options = TINY | {"width": 192, "steps_per_epoch": 2, "snapshot_path": "run", "resume": True}

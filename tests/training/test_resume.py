@@ -67,6 +67,7 @@ def copied(unbroken, tmp_path):
     return shutil.copytree(unbroken.folder, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_after_a_crash_between_the_snapshot_and_the_state_the_outcome_is_that_snapshots(shapes, monkeypatch):
     class Scores(keras.callbacks.Callback):
         values = iter([0.1, 0.9, 0.2])  # the second epoch turns out worse when it is repeated
@@ -108,6 +109,7 @@ def test_a_damaged_state_falls_back_to_the_one_before(unbroken, copied, shapes, 
     np.testing.assert_equal(end_of(copied), end_of(unbroken.folder))
 
 
+@pytest.mark.slow
 def test_an_ended_run_goes_on_only_with_higher_limits_and_a_full_disk_loses_nothing(copied, shapes, monkeypatch):
     assert resume(shapes, copied).epochs_run == 4
     before = end_of(copied)

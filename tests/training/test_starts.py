@@ -76,6 +76,7 @@ def test_build_models_remembers_merged_classes(shapes, tmp_path):
     assert scored["pointed"]["boxes"] == sum((record.truth.labels == 0).sum() for record in dataset.split("val")) > 0
 
 
+@pytest.mark.slow
 def test_efficientnets_statistics_survive_fine_tuning(shapes):
     source = keras.applications.EfficientNetB0(include_top=False, weights=None)
     normalization = next(layer for layer in source.layers if isinstance(layer, keras.layers.Normalization))

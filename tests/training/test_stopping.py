@@ -31,6 +31,7 @@ def test_a_timed_run_that_ran_out_of_default_patience_goes_on_only_with_more():
     assert ended == [True, True, False]
 
 
+@pytest.mark.slow
 def test_the_warm_up_uses_no_patience_and_a_run_that_learnt_nothing_says_why(shapes, capsys):
     falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=-epoch, mAP=0.0))
     options = {"epochs": 60, "steps_per_epoch": 1, "patience": 2, "monitor": "score", "snapshots": False}

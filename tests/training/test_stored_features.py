@@ -50,6 +50,7 @@ def test_each_view_is_computed_once_and_the_logged_map_is_that_of_evaluate(overf
     assert {each.suffix for each in run.folder.iterdir()} <= {"", ".keras", ".json", ".yaml", ".csv", ".html"}
 
 
+@pytest.mark.slow
 def test_a_run_on_stored_features_resumes_bit_for_bit(shapes):
     def interrupt(batch, logs):
         if stop.model.optimizer.iterations.numpy() == 11:
@@ -65,6 +66,7 @@ def test_a_run_on_stored_features_resumes_bit_for_bit(shapes):
     np.testing.assert_equal(*([state[name] for name in ("weights", "averaged", "optimizer")] for state in states))
 
 
+@pytest.mark.slow
 def test_features_that_do_not_fit_the_disk_are_streamed_unless_they_were_asked_for(shapes, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: Mock(free=100_000))
     assert last_state(train("voc", shapes, **FROZEN))["position"]["stored_views"] == 0

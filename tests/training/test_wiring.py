@@ -112,6 +112,7 @@ def test_the_average_follows_the_weights_over_a_twentieth_of_the_steps():
     assert network.get_weights()[0].item() == 400
 
 
+@pytest.mark.slow
 def test_last_keras_has_the_final_averaged_weights_whatever_their_score(shapes, capsys):
     falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=-epoch))
     run = train("voc", shapes, epochs=2, steps_per_epoch=50, monitor="score", callbacks=[falling], **TINY)
