@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pytest
 
 from boxwright import load, train
 from detection.snapshots.files import load_network
