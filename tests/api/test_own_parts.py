@@ -75,6 +75,7 @@ def test_it_learns_and_scores_as_logged(run, dataset, tmp_path):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_its_snapshot_asks_for_the_class_and_its_onnx_file_needs_none(run, dataset):
     with pytest.raises(InputError, match=r"custom_objects=\{'Centre': \.\.\.\}"):
         load(run.folder).evaluate(dataset)

@@ -142,6 +142,7 @@ for second in (float("inf"), 1.0):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_an_overflow_on_the_second_device_skips_the_step():
     said = python(OVERFLOW)
     assert said.out.splitlines() == ["1.0 4.0", "0.5 4.0"], said.err[-2000:]

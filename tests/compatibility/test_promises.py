@@ -59,6 +59,7 @@ def test_a_stored_config_resolves_as_it_did(stored, name):
     assert plan_of({"data": stored / "data"}, file).config.to_dict().items() >= before.items()
 
 
+@pytest.mark.slow
 def test_a_run_from_before_the_sides_had_bins(tmp_path):
     shutil.unpack_archive(FIXTURES / "format1.zip", folder := tmp_path / "format1")
     recorded = float(list(csv.DictReader((folder / "run/history.csv").open()))[-1]["mAP"])

@@ -99,6 +99,7 @@ def test_without_weights_the_given_model_proposes_and_no_kill_loses_an_edit(over
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_it_learns_from_accepted_photos_and_leaves_a_model(shapes):
     names = load_whole({"format": "voc", "data": shapes}).class_names
     with labelling(shapes, "*", "--classes", *names) as user:

@@ -20,6 +20,7 @@ def config_for(data, **options):
     return plan_of({"format": "voc", "data": data} | options).config
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_the_published_weights_and_trains_their_late_stages_slowly(shapes):
     published = build_backbone("resnet18")
     run = train("voc", shapes, **TINY | ONE_STEP | {"backbone": "resnet18", "snapshot_format": "h5"})

@@ -65,6 +65,7 @@ def test_a_class_that_the_teacher_lacks_is_not_background_in_its_images(overfitt
     assert all(each.is_labelled_for(["star"]) for each in dataset.splits["train"])
 
 
+@pytest.mark.slow
 def test_a_run_without_labels_reports_agreement_and_resumes_without_its_teacher(overfitted, shapes, tmp_path):
     shutil.copy(overfitted.best_snapshot, "teacher.keras")
     taught = ["--teacher", "teacher.keras", "--classes", "ring", "star", "--unlabelled", shapes / "JPEGImages"]

@@ -35,6 +35,7 @@ def test_eight_images_are_overfitted_at_batch_size_one(overfitted):
     assert overfitted.best_snapshot.name == f"voc_compact_fpn_3_{overfitted.best_epoch:02d}.keras"
 
 
+@pytest.mark.slow
 def test_a_fresh_process_gives_the_logged_map_in_any_order_without_noise(overfitted, shapes, tmp_path):
     listing = shutil.copytree(shapes, tmp_path / "data") / "ImageSets/Main/train.txt"
     write(listing, "\n".join(reversed(listing.read_text().split())))
@@ -48,6 +49,7 @@ def test_a_fresh_process_gives_the_logged_map_in_any_order_without_noise(overfit
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_a_watched_run_from_a_config_file(shapes, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     options = TINY | {"epochs": 9, "steps_per_epoch": 3, "steps_per_execution": 2, "eval_every": 2, "val_loss": True}

@@ -83,6 +83,7 @@ def test_a_users_callback_takes_over_the_rate(callback, rates, shapes):
     assert used[2:] == pytest.approx(np.repeat(rates, 2))
 
 
+@pytest.mark.slow
 def test_the_step_schedule_is_adam_at_its_two_rates(shapes):
     kernels = []
 
