@@ -56,7 +56,7 @@ def test_a_hugging_face_dataset_brings_its_class_names(tmp_path):
     }
     features = datasets.Features({"image": datasets.Image(), "objects": objects})
     datasets.Dataset.from_dict(columns, features).save_to_disk(str(tmp_path / "stored"))
-    rows = datasets.load_from_disk(tmp_path / "stored")
+    rows = datasets.load_from_disk(str(tmp_path / "stored"))
     dataset = make_dataset(rows.select(range(4)), rows.select([4]), test=rows.select([5]), box_format="xywh")
     assert dataset.class_names == ("zebra", "ant")
     assert labels_of(dataset, "test") == [[("ant", BOX)]]
