@@ -1,6 +1,8 @@
 """Trains the detector that `fast` starts from, and writes its two files into the package.
 
-python recipes/pretraining/fast.py PHOTOS RUN_FOLDER MINUTES
+python recipes/pretraining/fast.py PHOTOS RUN_FOLDER MINUTES imagenet|coco
+
+With `coco`, it goes on from those two files.
 """
 
 import sys
@@ -9,7 +11,7 @@ from pathlib import Path
 import _backend  # noqa: F401
 import keras
 import numpy as np
-from fitting import BATCH_SIZE, FAST, fit, save_head, with_neck_and_head
+from fitting import BATCH_SIZE, FAST, fit, load_fasts_head, save_head, with_neck_and_head
 from photos import Photos
 from safetensors.numpy import load_file, save_file
 
@@ -18,14 +20,16 @@ from backbones.catalog import MOBILENETV4_COCO
 from detection.data.batches.training import TrainingBatch
 
 _SPEC = FAST.backbone_spec
-_FIRST_VIEW = 10**6  # those below are left to `balanced`
+_FIRST_VIEWS = {"imagenet": 10**6, "coco": 2 * 10**6}  # those below are left to `balanced`
 
 
-def build() -> keras.Model:
+def build(start: str) -> keras.Model:
     images = keras.Input((None, None, 3), name="images")
     network = with_neck_and_head(
-        FAST, images, mobilenetv4.build(FAST.backbone, _SPEC.locate("imagenet"), images, live_norm=True)
+        FAST, images, mobilenetv4.build(FAST.backbone, _SPEC.locate(start), images, live_norm=True)
     )
+    if start == "coco":
+        load_fasts_head(network, FAST)
     for layer in FAST.backbone_layers(network, _SPEC.frozen_stages):
         layer.trainable = False
     return network
@@ -46,15 +50,15 @@ def save(network: keras.Model) -> None:
     save_head(network, FAST)
 
 
-def main(photos: Photos, folder: Path, minutes: float) -> None:
+def main(photos: Photos, folder: Path, minutes: float, start: str) -> None:
     def batch_at(step: int) -> TrainingBatch:
-        first = _FIRST_VIEW + step * BATCH_SIZE
+        first = _FIRST_VIEWS[start] + step * BATCH_SIZE
         return photos.batch(range(first, first + BATCH_SIZE))
 
-    network = build()
+    network = build(start)
     fit(network, batch_at, folder, minutes, rate=3e-3, multipliers=dict.fromkeys(FAST.lr_multipliers(network), 0.15))
     save(network)
 
 
 if __name__ == "__main__":
-    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]))
+    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]), sys.argv[4])
