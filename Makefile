@@ -1,6 +1,8 @@
 # Each target sets up .venv first, with what it needs.
 PYTHON ?= python3
 BIN := .venv/bin
+# Container images often set it. Every process that a test starts would then compile TensorFlow's Python anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 EXTRAS := onnx,litert,heic,tensorboard,wandb,track,video,label,supervision
