@@ -1,7 +1,7 @@
 """What a model is made of. Whoever needs to find a part of a network asks its spec."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -69,16 +69,22 @@ class ModelSpec:
     def split(self, network: keras.Model) -> tuple[keras.Model, keras.Model]:
         """Return the backbone, and the neck with the head, as two models on the network's own layers."""
         graph, inputs, _ = _traced(network)
-        laterals = itertools.takewhile(inputs.__contains__, map(self.lateral_layer.format, itertools.count()))
-        maps = list({id(inputs[name]): inputs[name] for name in laterals}.values())
+        maps = self._backbone_maps(inputs)
         return keras.Model(graph.inputs[0], maps), keras.Model(maps, graph.output)
+
+    def _backbone_maps(self, inputs: Mapping[str, Any]) -> list[Any]:
+        laterals = itertools.takewhile(inputs.__contains__, map(self.lateral_layer.format, itertools.count()))
+        return list({id(inputs[name]): inputs[name] for name in laterals}.values())
 
     def backbone_layers(self, network: keras.Model, stages: int | None = None) -> list[keras.Layer]:
         """Return the layers of the backbone, or of its first `stages`."""
-        if stages is None:
-            return self.split(network)[0].layers
-        graph, _, outputs = _traced(network)
-        return keras.Model(graph.inputs, outputs[self.backbone_spec.stages[stages - 1]]).layers
+        return self._layers_up_to(network, [stages])[0]
+
+    def _layers_up_to(self, network: keras.Model, stage_counts: Sequence[int | None]) -> list[list[keras.Layer]]:
+        graph, inputs, outputs = _traced(network)
+        stages = self.backbone_spec.stages
+        ends = (outputs[stages[count - 1]] if count else self._backbone_maps(inputs) for count in stage_counts)
+        return [keras.Model(graph.inputs[0], end).layers for end in ends]
 
     def head_weights(self, network: keras.Model) -> dict[str, keras.Variable]:
         """Return the variables of the neck and the head, by the names that a pretrained head's file has."""
@@ -87,10 +93,10 @@ class ModelSpec:
     def lr_multipliers(self, network: keras.Model) -> dict[int, float]:
         """Return the multiplier of the learning rate for each of a pretrained backbone's variables, by its id."""
         backbone, multipliers = self.backbone_spec, dict[int, float]()
-        decayed = range(len(backbone.stages), 0, -1) if backbone.layer_decay < 1 else ()
-        for stages in (None, *decayed):
+        stage_counts = (None, *(range(len(backbone.stages), 0, -1) if backbone.layer_decay < 1 else ()))
+        for stages, layers in zip(stage_counts, self._layers_up_to(network, stage_counts), strict=True):
             depth = len(backbone.stages) - stages if stages else 0
-            variables = (variable for layer in self.backbone_layers(network, stages) for variable in layer.weights)
+            variables = (variable for layer in layers for variable in layer.weights)
             multipliers |= dict.fromkeys(map(id, variables), backbone.lr_multiplier * backbone.layer_decay**depth)
         return multipliers
 

@@ -66,7 +66,8 @@ def compile_models(
     model = TrainingModel(network, card)
     # The step schedule is the classic recipe: Adam, at rates that are low enough for any backbone.
     is_classic = config.schedule == "step"
-    multipliers = {} if is_classic or _learns_from_scratch(network, model.spec) else model.spec.lr_multipliers(network)
+    has_one_rate = is_classic or config.freeze_backbone or _learns_from_scratch(network, model.spec)
+    multipliers = {} if has_one_rate else model.spec.lr_multipliers(network)
     optimizer = (DetectorAdamW if is_classic else DetectorMuon)(
         learning_rate=config.lr,
         rate_shares=[multipliers.get(id(variable), 1.0) for variable in model.trainable_variables],
