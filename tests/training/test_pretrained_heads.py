@@ -12,7 +12,9 @@ from backbones import build_backbone
 from boxwright import build_models, load, load_dataset, make_dataset, train
 from detection.data.images import read_image
 from detection.inference.runtimes import open_runtime
-from detection.snapshots.files import save_snapshot
+from detection.model.pretrained_heads import load_pretrained_head
+from detection.model.spec import ModelSpec
+from detection.snapshots.files import load_network, save_snapshot
 from detection.training.frozen_backbone import maps_function
 from eval.runner import unpack
 from helpers import public_data
@@ -43,6 +45,20 @@ def test_a_class_of_coco_starts_from_its_own_row_and_others_share_that_of_any_ob
 def test_fast_finds_raccoons_before_it_has_learnt_any_and_needs_no_download(monkeypatch):
     monkeypatch.setattr("backbones.catalog.download", None)
     assert train("voc", public_data("raccoon"), preset="fast", **ONE_STEP).mAP > 0.5
+
+
+def test_resnet50_trains_from_the_neck_and_head_of_fast(shapes, capsys):
+    options = {"steps_per_epoch": 1, "lr": 1e-9, "pictures_every": 0, "image_size": 64, "epochs": 1}
+    run = train("voc", shapes, backbone="resnet50", classes=["star", "dog=ring"], **options)
+    assert "They know dog." in capsys.readouterr().err
+    network = load_network(run.last_snapshot)[0]
+    with np.load(ModelSpec(backbone="mobilenetv4_small", weights="coco").pretrained_head) as start:
+        np.testing.assert_allclose(network.get_layer("neck_top").kernel, start["neck_top/kernel"], atol=1e-6)
+
+
+@pytest.mark.parametrize("changes", [{"weights": "imagenet"}, {"width": 32}, {"fpn": "fpn"}])
+def test_no_head_is_borrowed_for_a_start_without_coco_or_another_neck(changes):
+    assert load_pretrained_head(None, ModelSpec(**{"backbone": "resnet50", "weights": "coco"} | changes), []) is None
 
 
 @pytest.mark.tensorflow
