@@ -3,9 +3,9 @@
 import numpy as np
 
 # Standard deviations, in box sizes. All four coordinates share them, and so share one covariance.
-_MEASUREMENT, _POSITION, _VELOCITY = 1 / 20, 1 / 20, 1 / 160
+_MEASUREMENT, _POSITION, _VELOCITY = 1 / 20, 1 / 40, 1 / 160
 _FIRST_VELOCITY = 1 / 16
-_SIZE_DAMPING = 0.9  # or a lost box would shrink to nothing
+_SIZE_DAMPING = 0.7  # or a lost box would shrink to nothing
 _STEP = np.array([[1.0, 1.0], [0.0, 1.0]])
 _REACH, _FIRST_REACH = 0.5, 3.0  # in box sizes: around the expected place, and while the velocity is unknown
 _MOST_SIZE_RATIO = 1.5

@@ -18,16 +18,18 @@ from eval.geometry import iou
 
 # Each holds as whichever is longer.
 _SECONDS_REMEMBERED, _FRAMES_REMEMBERED = 1, 5
-_SECONDS_TO_CONFIRM, _SIGHTINGS_TO_CONFIRM = 0.15, 3
+_SECONDS_TO_CONFIRM, _SIGHTINGS_TO_CONFIRM = 0.25, 3
 _FRAMES_UNCONFIRMED = 2  # missed in a row, after which a new track ends, and no track is matched by distance
-_SHOWN_IOU, _UNSURE_IOU = 0.2, 0.5
+_SHOWN_IOU, _UNSURE_IOU = 0.2, 0.6
+_DOUBT_FOR_A_MISS, _MOST_DOUBT = 0.03, 0.3  # a lost track yields to one that was just seen
 _SAME_OBJECT_IOU = 0.7  # of two boxes of different classes
 _BROKEN_SHARE, _FEW_SIGHTINGS = 0.4, 10
 
 
 class _Track:
-    def __init__(self, number: int, box: np.ndarray) -> None:
+    def __init__(self, number: int, box: np.ndarray, score: float) -> None:
         self.id, self.motion, self.votes, self.missed = number, Motion(box), Counter[str](), 0
+        self.score = score  # of its last detection
 
     @property
     def name(self) -> str:
@@ -55,13 +57,14 @@ class Tracker:
             track.motion.advance()
             track.missed += 1
         boxes = np.concatenate([prediction.boxes, prediction.unsure.boxes])
-        matched = self._match(boxes, np.concatenate([prediction.scores, prediction.unsure.scores]), len(prediction))
+        scores = np.concatenate([prediction.scores, prediction.unsure.scores])
+        matched = self._match(boxes, scores, len(prediction))
         for index, track in matched.items():
             track.motion.observe(boxes[index])
-            track.missed = 0
+            track.missed, track.score = 0, scores[index]
         for index, name in enumerate(prediction.names):
             if index not in matched:
-                self._tracks.append(matched.setdefault(index, _Track(next(self._ids), boxes[index])))
+                self._tracks.append(matched.setdefault(index, _Track(next(self._ids), boxes[index], scores[index])))
             matched[index].votes[name] += 1
         self._sightings += len(prediction)
 
@@ -92,11 +95,15 @@ class Tracker:
             return {}
         overlaps = iou(np.array([track.motion.box for track in self._tracks]), boxes)
         is_confirmed = np.array([self._is_confirmed(track) for track in self._tracks])[:, None]
-        was_just_seen = np.array([track.missed == 1 for track in self._tracks])[:, None]
+        gaps, last_scores = np.array([(track.missed - 1, track.score) for track in self._tracks]).T[..., None]
         is_shown = np.arange(len(boxes)) < shown
-        fits = np.where(is_shown, overlaps > _SHOWN_IOU, was_just_seen & (overlaps > _UNSURE_IOU))
+        fits = np.where(is_shown, overlaps > _SHOWN_IOU, (gaps == 0) & (overlaps > _UNSURE_IOU))
+        # Of two objects that overlap, the hidden one keeps the lower score (Yang et al. 2024).
+        likeness = (
+            overlaps * (1 - np.abs(last_scores - scores)) * (1 - np.minimum(_DOUBT_FOR_A_MISS * gaps, _MOST_DOUBT))
+        )
         # ByteTrack's rounds, as ranges: confirmed tracks before new ones, and for each, shown boxes before unsure ones.
-        affinities = fits * (2 * is_confirmed + is_shown + overlaps * np.where(is_shown, scores, 1))
+        affinities = fits * (2 * is_confirmed + is_shown + likeness * np.where(is_shown, scores, 1))
         matched = {column: self._tracks[row] for row, column in _best_pairs(affinities)}
         free, taken = [index for index in range(shown) if index not in matched], set(matched.values())
         if free and (

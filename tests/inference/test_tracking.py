@@ -71,7 +71,7 @@ def test_a_folder_of_frames_and_a_generator_are_tracked_in_order(colours, tmp_pa
     for source in ("frames", iter(frames)):
         found = load(colours).predict(source, track=True)
         assert [(each[0].box[0], each[0].track) for each in found] == [(8 * number, 1) for number in range(1, 13)]
-        assert [each.unique_counts["red"] for each in found] == [0] * 3 + [1] * 9
+        assert [each.unique_counts["red"] for each in found] == [0] * 6 + [1] * 6
     assert (found[-1].draw()[-12:, :80] == 255).all(axis=2).mean() > 0.5  # the running count, on white
 
 
