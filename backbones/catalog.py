@@ -31,6 +31,7 @@ class BackboneSpec:
     lr_multiplier: float = 0.015  # low, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this fraction of the next one's rate (Clark et al. 2020)
     has_attention: bool = False
+    gmacs: float | None = None  # billions of multiply-adds at 224x224, where those decide its speed
 
     def apply(self, name: str, weights: str, images: "keras.KerasTensor") -> list["keras.KerasTensor"]:
         """Build the backbone on `images`, and return its feature maps."""
@@ -49,10 +50,10 @@ class BackboneSpec:
         return next((name for name, hub in sources if isinstance(hub, str) and is_copy_of(file, hub)), weights)
 
 
-def _resnet(layers: int, *depths: int, **better_weights: str) -> BackboneSpec:
+def _resnet(layers: int, *depths: int, gmacs: float, **better_weights: str) -> BackboneSpec:
     stages = tuple(f"layer{stage}_{depth - 1}_out" for stage, depth in enumerate(depths, 1))
     pretrained = {**better_weights, "imagenet": f"timm/resnet{layers}.a1_in1k"}
-    return BackboneSpec(module="backbones.resnet", stages=stages, pretrained=pretrained, frozen_stages=2)
+    return BackboneSpec(module="backbones.resnet", stages=stages, pretrained=pretrained, frozen_stages=2, gmacs=gmacs)
 
 
 _application = partial(BackboneSpec, module="backbones.applications", pretrained={"imagenet": None}, frozen_stages=2)
@@ -64,6 +65,7 @@ _dinov2 = partial(
     lr_multiplier=0.05,
     layer_decay=0.8,
     has_attention=True,
+    gmacs=4.6,
 )
 # For B0 to B7, the last blocks at each stride.
 _EFFICIENTNETS = (
@@ -72,11 +74,11 @@ _EFFICIENTNETS = (
 
 CATALOG = {
     "compact": BackboneSpec(module="backbones.compact"),
-    "resnet18": _resnet(18, 2, 2, 2, 2),
-    "resnet34": _resnet(34, 3, 4, 6, 3),
-    "resnet50": _resnet(50, 3, 4, 6, 3, coco="facebook/detr-resnet-50"),
-    "resnet101": _resnet(101, 3, 4, 23, 3),
-    "resnet152": _resnet(152, 3, 8, 36, 3),
+    "resnet18": _resnet(18, 2, 2, 2, 2, gmacs=1.8),
+    "resnet34": _resnet(34, 3, 4, 6, 3, gmacs=3.7),
+    "resnet50": _resnet(50, 3, 4, 6, 3, gmacs=4.1, coco="facebook/detr-resnet-50"),
+    "resnet101": _resnet(101, 3, 4, 23, 3, gmacs=7.8),
+    "resnet152": _resnet(152, 3, 8, 36, 3, gmacs=11.6),
     "dinov2_small": _dinov2(module="backbones.dinov2", strides=(16, 16, 16, 16)),
     "dinov2_hybrid": _dinov2(module="backbones.dinov2_hybrid"),
     "mobilenetv4_small": BackboneSpec(

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from detection.data.batches.augment import Augmentation, Sample
-from detection.data.batches.features import ArrayStore, FeatureBatches, StoredView
+from detection.data.batches.feature_store import FeatureStore
+from detection.data.batches.features import FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
 from detection.data.images import read_image
@@ -25,7 +24,7 @@ _BOX_SLOTS = 128  # fixed, so that the training step is traced once
 class ViewStore:
     def __init__(self, backbone: FrozenBackbone, canvas: Size) -> None:
         self._backbone, self._canvas = backbone, canvas
-        self._arrays = ArrayStore(None, backbone.layout.size, np.float16)
+        self._features = FeatureStore(None, backbone.layout)
         self._slots: dict[int, tuple[str, StoredView]] = {}  # with each view's file, the oldest first
         self._made = Counter[str]()
         self._records: dict[str, Record] = {}
@@ -52,10 +51,10 @@ class ViewStore:
             self._made[file] += 1
         images = [sample.image for _, sample in chosen]
         extents = list(map(extent_of, images))
-        features = features_in_own_shape(self._backbone, images, extents)
-        for (file, sample), extent, array in zip(chosen, extents, features, strict=True):
-            self._arrays.write(slot := self._free_slot(file), array)
-            self._slots[slot] = file, StoredView(*sample[1:], extent)
+        for number, features in features_in_own_shape(self._backbone, images, extents):
+            file, sample = chosen[number]
+            self._features.write(slot := self._free_slot(file), features)
+            self._slots[slot] = file, StoredView(*sample[1:], extents[number])
 
     def batches(self, how: Augmentation, batch_size: int, seed: int) -> FeatureBatches | None:
         """Return batches of the views that are stored now."""
@@ -63,8 +62,7 @@ class ViewStore:
             return None
         files, views = zip(*self._slots.values(), strict=True)
         pixels = self._pixels([self._records[file] for file in files], how, batch_size, seed)
-        layout, slots = self._backbone.layout, list(self._slots)
-        return FeatureBatches(pixels, layout, self._arrays, views, places=slots, box_slots=_BOX_SLOTS)
+        return FeatureBatches(pixels, self._features, views, places=list(self._slots), box_slots=_BOX_SLOTS)
 
     def _pixels(self, records: Sequence[Record], how: Augmentation, batch_size: int, seed: int) -> TrainingBatches:
         return TrainingBatches(records, self._canvas, batch_size=batch_size, seed=seed, augmentation=how)

@@ -8,7 +8,7 @@ from typing import Any
 from detection.backend.cluster import Worker
 from detection.backend.hardware import cpu_has_bfloat16, gpu_defaults, nvidia_gpus, why_gpus_are_missing
 from detection.backend.startup import backend_name, require_tensorflow, start_backend
-from detection.config.options import Options
+from detection.config.options import OWN_BACKBONE, Options
 from detection.utils import console
 from detection.utils.errors import InputError
 
@@ -40,7 +40,8 @@ def with_device_defaults(options: Options, worker: Worker, *, fixed: Collection[
         return options, False
     on_cpu = defaults is None
     if defaults is None:
-        gains = options.preset and backend_name() == "tensorflow" and cpu_has_bfloat16()
+        is_hurried = options.preset or (options.time_limit and options.backbone != OWN_BACKBONE)
+        gains = is_hurried and backend_name() == "tensorflow" and cpu_has_bfloat16()
         defaults = {"precision": "mixed_bfloat16"} if gains else {}
     if "steps_per_epoch" in fixed:  # which would be rounded up
         defaults.pop("steps_per_execution", None)

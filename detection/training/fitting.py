@@ -33,6 +33,7 @@ from detection.training.plan import Plan
 from detection.training.schedule import Schedule, plan_augmentation
 from detection.training.state import TrainerState, write_history
 from detection.training.stored_features import store_features
+from detection.training.time_budget import FINAL_SCORING_SHARE
 from detection.training.validation import ValidationShard
 from detection.utils import console
 from detection.utils.errors import InputError, Terminated
@@ -150,10 +151,25 @@ def fit(context: TrainContext, learner: Learner, wiring: Wiring) -> bool:
         return False
     context.state.ended_under = None
     _announce(context, learner)
+    _plan_final_scoring(context, learner)
     with ExitStack() as held:
         pixels = training_batches(context.plan)
         _fit(context, learner, wiring, store_features(context, learner, pixels, held) or pixels, pixels)
     return True
+
+
+def _plan_final_scoring(context: TrainContext, learner: Learner) -> None:
+    """Have a timed run that validates on a part keep time to score the whole split, if that is not too long."""
+    validation, state, limit = context.validation, context.state, context.plan.config.time_limit
+    if limit and validation.is_partial and state.training_began is None and context.strategy.worker.world_size == 1:
+        seconds = validation.seconds_for_whole_split(learner.prediction_model.predict_on_batch)
+        state.final_scoring_seconds = seconds * (seconds <= FINAL_SCORING_SHARE * 60 * limit)
+        images = len(validation.whole_split.records)
+        part = f"Epochs are scored on {len(validation.records):,} of the {images:,} validation images"
+        if state.final_scoring_seconds:
+            console.say(f"{part}, and the best one on all of them at the end.")
+        else:
+            console.say(f"{part}. All would take {console.duration(seconds)}, so that is left to `boxwright evaluate`.")
 
 
 def _fit(
@@ -242,7 +258,7 @@ def _watchers(context: TrainContext, batches: TrainingBatches, evaluation: Evalu
         found.append(TrainingPictures(folder / "pictures", batches, context.plan.card.class_names))
     if folder and config.pictures_every and evaluation:
         found.append(
-            ValidationPictures(folder / "pictures", evaluation, context.validation.whole, config.pictures_every)
+            ValidationPictures(folder / "pictures", evaluation, context.validation.batches, config.pictures_every)
         )
     if folder and config.tensorboard:
         from detection.backend.tf.functions import tensorboard_session

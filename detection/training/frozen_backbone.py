@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from detection.backend.current import image_function
-from detection.data.batches.features import FeatureLayout
+from detection.data.batches.feature_store import FeatureLayout
 from detection.model.network import computing_in
 from detection.model.spec import ModelSpec
 from detection.utils.boxes import PAD_VALUE, Size

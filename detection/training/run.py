@@ -22,6 +22,7 @@ from detection.training.outcome import Run
 from detection.training.plan import Plan, UserParts, describe_plan, make_plan, take_backbone
 from detection.training.refusals import refuse_changes, refuse_unlogged_monitor, refuse_unusable_options
 from detection.training.teaching import Teaching
+from detection.training.time_budget import with_affordable_backbone, with_partial_validation
 from detection.utils.errors import InputError
 
 
@@ -112,6 +113,10 @@ def prepare_run(
 
     if "flip" not in chosen and not resumed:
         options = without_harmful_flip(options, dataset)
+    if not resumed:
+        options = with_partial_validation(options, dataset)
+    if on_cpu and not earlier:
+        options = with_affordable_backbone(options, dataset, chosen)
     plan = make_plan(resolve(options, dataset, on_cpu=on_cpu), dataset, parent, earlier, parts, teaching)
     if saved and resumed:
         refuse_changes(plan, resumed, saved["fingerprint"], folder)

@@ -67,13 +67,24 @@ class Schedule:
         """Return the share of the time that is used: 1 when only the time for a last evaluation is left."""
         if self._config.time_limit is None or state.training_began is None:
             return 0.0
-        closing, stats = state.closing_seconds, state.epoch_stats
-        if closing is None:  # a guess: tracing, then forward passes in float32, which cost most of a cheap step
-            per_image = stats.step_seconds / max(stats.timed_steps, 1) / self._config.batch_size
-            is_cheap = self._config.freeze_backbone or self._config.precision != "float32"
-            closing = 3 + per_image * (0.9 if is_cheap else 0.5) * self._validation_images
-        span = 60 * self._config.time_limit - closing - _CLOSING_SECONDS - state.training_began
+        closing = self._evaluation_seconds(state) + state.final_scoring_seconds + _CLOSING_SECONDS
+        span = 60 * self._config.time_limit - closing - state.training_began
         return (state.elapsed - state.training_began) / span if span > 0 else 1.0
+
+    def seconds_left(self, state: TrainerState) -> float:
+        """Estimate what the remaining epochs take, with their evaluations."""
+        config, stats = self._config, state.epoch_stats
+        epochs = (config.epochs or math.inf) - state.epoch
+        steps = epochs * self._steps_per_epoch - stats.steps
+        return steps * stats.seconds_a_step + epochs / config.eval_every * self._evaluation_seconds(state)
+
+    def _evaluation_seconds(self, state: TrainerState) -> float:
+        if state.closing_seconds is not None:
+            return state.closing_seconds
+        # A guess: tracing, then forward passes in float32, which cost most of a cheap step.
+        is_cheap = self._config.freeze_backbone or self._config.precision != "float32"
+        per_image = state.epoch_stats.seconds_a_step / self._config.batch_size
+        return 3 + per_image * (0.9 if is_cheap else 0.5) * self._validation_images
 
     def progress(self, state: TrainerState) -> float:
         return min(1.0, max(self.share_of_steps(state), self.share_of_time(state)))

@@ -33,6 +33,10 @@ class EpochStats:
     step_seconds: float = 0.0
     wait_seconds: float = 0.0
 
+    @property
+    def seconds_a_step(self) -> float:
+        return self.step_seconds / max(self.timed_steps, 1)
+
     def means(self) -> dict[str, float]:
         return {key: total / self.steps for key, total in self.sums.items()}
 
@@ -53,6 +57,7 @@ class TrainerState:
     elapsed: float = 0.0  # seconds, over all starts
     training_began: float | None = None  # on the same clock
     closing_seconds: float | None = None  # what the last epoch's evaluation and saving took
+    final_scoring_seconds: float = 0.0  # kept for scoring the whole validation split; 0 where that is not done
     stored_views: int = 0  # those whose features it trains on, over all images; 0 where it trains on pixels
     ended_under: dict[str, float | None] | None = None  # the limits, once the run has ended
 

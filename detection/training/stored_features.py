@@ -5,13 +5,14 @@ import math
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
 
-from detection.data.batches.features import ArrayStore, FeatureBatches, StoredView
+from detection.data.batches.feature_store import ArrayStore, FeatureStore
+from detection.data.batches.features import FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.training.callbacks.base import TrainContext
 from detection.training.frozen_backbone import FrozenBackbone
@@ -20,14 +21,16 @@ from detection.utils import console
 from detection.utils.boxes import PAD_VALUE, Size
 from detection.utils.errors import InputError
 from detection.utils.parallel import map_ahead
-from eval.types import Batch
+from eval.types import Batch, View
 
+Backbone = Callable[[np.ndarray, Size], np.ndarray]
 _MOST_BYTES = 20 * 2**30
 _PASSES_FOR_A_VIEW = 6  # computing a view costs about as much as training on it this often
 _MOST_VIEWS = 16
 # Of the time that is left: a first view of each image may take this much, and all views together this much.
 _FIRST_VIEW_SHARE, _VIEWS_SHARE = 0.65, 0.45
 _FIXED_SECONDS = 12  # for compiling the step and ending the run, which neither views nor steps can use
+_TIMED_CHUNKS = 2  # the pace is known after so many, since the first one compiles
 _CHUNK, _GROUP = 32, 4  # so many views are sorted by their shape, and go through the backbone in such groups
 
 
@@ -43,34 +46,34 @@ def store_features(
         learner.model.spec, learner.model.network, pixels.image_size, on_cpu=not context.strategy.on_gpu
     )
     began = time.monotonic()
+    store = held.enter_context(closing(FeatureStore(context.folder, backbone.layout)))
     validation_views = len(repeated_indices(context.validation.records, context.plan.card.tile)) * config.evaluation
-    view_bytes, free = 2 * backbone.layout.size, shutil.disk_usage(context.folder or tempfile.gettempdir()).free
-    room = min(_MOST_BYTES, free // 2) if is_new and config.views is None else free
-    fitting = room // view_bytes - 2 * validation_views
-    if fitting < (images if is_new and config.views is None else count):
-        needed = f"{(min(count, images) + 2 * validation_views) * view_bytes / 1e9:,.1f} GB"
-        if not is_new or config.views:
-            raise InputError(f"The backbone's features take {needed} or more, and do not fit. Free some disk space.")
-        console.say(f"The backbone's features would take {needed} of disk, so they are computed at every step.")
-        return None
-    count = min(count, fitting)
-    if config.verbose:
-        size = (count + 2 * validation_views) * view_bytes / 1e9
-        console.say(
-            f"Computing the backbone's features once. They take up to {size:,.1f} GB of disk until the run ends."
-        )
+    validation_bytes = 4 * backbone.layout.size * validation_views
 
-    # Validation features stay float32, so that the logged mAP is the one that `evaluate` gives.
-    stores = [ArrayStore(context.folder, backbone.layout.size, kind) for kind in (np.float16, np.float32)]
-    for store in stores:
-        held.callback(store.close)
+    def disk_space(views: int) -> str:
+        return f"{(views * store.view_bytes + validation_bytes) / 1e9:,.1f} GB of disk"
+
+    is_free_to_choose = is_new and config.views is None
+    free = shutil.disk_usage(context.folder or tempfile.gettempdir()).free
+    fitting = ((min(_MOST_BYTES, free // 2) if is_free_to_choose else free) - validation_bytes) // store.view_bytes
+    if fitting < count and not is_free_to_choose:
+        raise InputError(f"The backbone's features take {disk_space(count)}, and do not fit. Free some disk space.")
+    if fitting < images and is_free_to_choose:
+        console.say(f"The backbone's features would take {disk_space(images)}, so they are computed at every step.")
+        return None
+
+    def announce(views: int) -> None:
+        if config.verbose:
+            console.say(f"Storing the features of about {views:,} views: {disk_space(views)} until the run ends.")
+
     if config.evaluation:
-        context.validation.stored = _store_validation(context, backbone, stores[1])
-    is_timed = is_new and config.time_limit is not None and config.views is None
+        # These stay float32, so that the logged mAP is the one that `evaluate` gives.
+        exact = held.enter_context(closing(ArrayStore(context.folder, backbone.layout.size, np.float32)))
+        context.validation.stored = _store_validation(context, backbone, exact)
     backbone.set_precision(int8=True)
-    views = _store_views(
-        pixels, backbone, stores[0], count, config.workers, _time_left(context) if is_timed else math.inf
-    )
+    seconds = _time_left(context) if is_free_to_choose else math.inf
+    in_training_precision = learner.model.wrap_step(backbone.__call__)
+    views = _store_views(pixels, in_training_precision, store, min(count, fitting), config.workers, seconds, announce)
     state.stored_views = len(views)
     if not is_new:  # the schedule goes on where it was
         context.clock.zero += time.monotonic() - began
@@ -85,7 +88,7 @@ def store_features(
         )
     model = learner.model
     model.from_features = learner.prediction_model.from_features = backbone.rest_of(model.spec, model.network)
-    return FeatureBatches(pixels, backbone.layout, stores[0], views)
+    return FeatureBatches(pixels, store, views)
 
 
 def _views_for_each_image(context: TrainContext, images: int) -> int:
@@ -100,14 +103,15 @@ def _views_for_each_image(context: TrainContext, images: int) -> int:
 
 
 def _time_left(context: TrainContext) -> float:
-    return 60 * (context.plan.config.time_limit or math.inf) - (time.monotonic() - context.clock.zero) - _FIXED_SECONDS
+    taken = time.monotonic() - context.clock.zero + _FIXED_SECONDS + context.state.final_scoring_seconds
+    return 60 * (context.plan.config.time_limit or math.inf) - taken
 
 
 def _store_validation(context: TrainContext, backbone: FrozenBackbone, store: ArrayStore) -> Any:
     """Return the function that yields this worker's validation batches, as features."""
-    groups = []
+    groups: list[Sequence[View]] = []
     for images, views in console.progress(context.validation.evaluation_batches(), "Validation features"):
-        store.append(backbone(images))
+        store.write(sum(map(len, groups)), backbone(images))
         groups.append(views)
 
     def batches() -> Iterator[Batch]:
@@ -119,25 +123,30 @@ def _store_validation(context: TrainContext, backbone: FrozenBackbone, store: Ar
 
 def _store_views(
     pixels: TrainingBatches,
-    backbone: FrozenBackbone,
-    store: ArrayStore,
+    backbone: Backbone,
+    store: FeatureStore,
     count: int,
     workers: int | None,
     seconds: float,
+    announce: Callable[[int], None],
 ) -> list[StoredView]:
-    """Store up to `count` views, and fewer where they would take too much of `seconds`."""
+    """Store up to `count` views, and fewer where they would take too much of `seconds`. `announce` gets an estimate."""
     views: list[StoredView] = []
-    began, samples = time.monotonic(), map_ahead(pixels.view, range(count), workers)
+    times, samples, images = [time.monotonic()], map_ahead(pixels.view, range(count), workers), len(pixels.indices)
     chunks = iter(lambda: list(itertools.islice(samples, _CHUNK)), [])
-    for chunk in console.progress(
-        chunks, "Training features", math.ceil(count / _CHUNK) if seconds == math.inf else None
-    ):
+    total = math.ceil(count / _CHUNK)
+    for chunk in console.progress(chunks, "Training features", total if seconds == math.inf else None):
         extents = [extent_of(sample.image) for sample in chunk]
-        store.append(features_in_own_shape(backbone, [sample.image for sample in chunk], extents))
+        for number, features in features_in_own_shape(backbone, [sample.image for sample in chunk], extents):
+            store.write(len(views) + number, features)
         views += [StoredView(*sample[1:], extent) for sample, extent in zip(chunk, extents, strict=True)]
-        if time.monotonic() - began > seconds * (
-            _FIRST_VIEW_SHARE if len(views) < len(pixels.indices) else _VIEWS_SHARE
-        ):
+        times.append(time.monotonic())
+        if len(times) - 1 == min(total, _TIMED_CHUNKS):
+            possible = seconds * len(chunk) / max(times[-1] - times[-2], 1e-3)
+            announce(
+                round(min(count, max(len(views), min(images, _FIRST_VIEW_SHARE * possible), _VIEWS_SHARE * possible)))
+            )
+        if times[-1] - times[0] > seconds * (_FIRST_VIEW_SHARE if len(views) < images else _VIEWS_SHARE):
             break
     return views
 
@@ -149,12 +158,10 @@ def extent_of(image: np.ndarray) -> Size:
 
 
 def features_in_own_shape(
-    backbone: FrozenBackbone, images: Sequence[np.ndarray], extents: Sequence[Size]
-) -> np.ndarray:
-    """Compute images of like shape together, so that little of the padding is."""
+    backbone: Backbone, images: Sequence[np.ndarray], extents: Sequence[Size]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each image's number and features. Those of like shape are computed together, to spare their padding."""
     order = sorted(range(len(images)), key=lambda number: extents[number].width - extents[number].height)
-    features = np.empty((len(images), backbone.layout.size), np.float16)
     for group in (order[start : start + _GROUP] for start in range(0, len(order), _GROUP)):
         extent = Size(*np.max([extents[number] for number in group], axis=0).tolist())
-        features[group] = backbone(np.stack([images[number] for number in group]), extent).clip(-65504, 65504)
-    return features
+        yield from zip(group, backbone(np.stack([images[number] for number in group]), extent), strict=True)

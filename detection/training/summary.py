@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from detection.data.batches.training import repeated_indices
 from detection.report.findings import analyze_records
 from detection.snapshots.files import LAST_SNAPSHOT, read_card
 from detection.training.callbacks.base import TrainContext
@@ -27,7 +28,7 @@ def finish(context: TrainContext, learner: Learner, wiring: Wiring, *, has_train
     """Write the report, warn of a result that cannot be trusted, and return the outcome."""
     outcome, images = _outcome(context, wiring), len(context.validation.records)
     if context.folder and (has_trained or not (context.folder / REPORT_FILE).exists()):
-        _write_report(context.folder / REPORT_FILE, context, learner, wiring, outcome)
+        outcome = _report(context.folder / REPORT_FILE, context, learner, wiring, outcome)
     if context.folder and context.plan.config.snapshots and context.plan.config.keep is None:
         compact_run(context.folder, 4 * learner.model.network.count_params())
     if {row["mAP"] for row in outcome.history if "mAP" in row} == {0}:
@@ -64,20 +65,28 @@ def _outcome(context: TrainContext, wiring: Wiring) -> Run:
     )
 
 
-def _write_report(path: Path, context: TrainContext, learner: Learner, wiring: Wiring, outcome: Run) -> None:
+def _report(path: Path, context: TrainContext, learner: Learner, wiring: Wiring, outcome: Run) -> Run:
+    """Write the report of the best epoch. Where that scores the whole split at last, the outcome gets its mAP."""
     from detection.report.page import write_report, write_training_report
 
-    config, results = context.plan.config, wiring.best_results.results
+    config, results, batches = context.plan.config, wiring.best_results.results, context.validation.batches
     if wiring.evaluation is None or wiring.stopping.best_weights is None:
         write_training_report(path, outcome)
-        return
+        return outcome
+    if context.state.final_scoring_seconds:
+        results, batches = None, context.validation.whole_split
     if results is None:
         learner.model.set_weights(wiring.stopping.best_weights)
-        results = collect(learner.prediction_model.predict_on_batch, context.validation.whole.evaluation_batches())
-    records = {key: record for record, key in context.validation.whole.keys.items()}
+        total = math.ceil(len(repeated_indices(batches.records, batches.tile)) / batches.batch_size)
+        shown = console.progress(batches.evaluation_batches(), "Scoring the best epoch", total)
+        results = collect(learner.prediction_model.predict_on_batch, shown)
+    records = {key: record for record, key in batches.keys.items()}
     analysis = analyze_records(results, context.plan.card.class_names, wiring.evaluation.eval_config, records)
+    if context.state.final_scoring_seconds:
+        outcome = replace(outcome, mAP=analysis.scores.mean_ap, partial=False)
     if config.verbose == 1:
         console.say("Agreement with the teacher:\n" * config.has_no_labels + analysis.scores.table())
     about = {"subject": str(context.folder), "split": config.val_split or "val"}
     size = None if config.tile else context.plan.card.image_size
     write_report(path, analysis, results, records, **about, run=outcome, resized_to=size)
+    return outcome

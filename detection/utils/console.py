@@ -69,6 +69,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds >= 5400 else count(max(1, round(seconds / 60)), "minute")
+
+
 def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
     listed = [str(name) for name in names]

@@ -3,10 +3,12 @@
 python recipes/pretraining/balanced.py PHOTOS DINOV2_FEATURES RUN_FOLDER MINUTES
 
 They fit only the MobileNetV4 weights that they were trained on, so run this again after fast.py.
+dinov2_features.py may still be adding views meanwhile.
 """
 
+import itertools
 import sys
-from functools import cache
+from collections.abc import Iterator
 from pathlib import Path
 
 import _backend  # noqa: F401
@@ -14,9 +16,10 @@ import keras
 import numpy as np
 from dinov2_features import stored_features
 from fitting import BALANCED, BATCH_SIZE, fit, load_fasts_head, save_head, with_neck_and_head
-from photos import Photos
+from photos import CANVAS, Photos
 
-from backbones import build_backbone
+from backbones import STRIDES, build_backbone
+from detection.data.batches.feature_store import FeatureLayout, FeatureStore
 from detection.data.batches.training import TrainingBatch
 
 
@@ -28,32 +31,46 @@ def build() -> keras.Model:
     return network
 
 
-def main(photos: Photos, dinov2: np.ndarray, folder: Path, minutes: float) -> None:
-    network, mobilenet = build(), build_backbone("mobilenetv4_small", weights="coco")
+class Views:
+    """The maps of both backbones, and the targets. Those of MobileNetV4 are computed when they are first needed."""
+
+    def __init__(self, photos: Photos, dinov2_file: Path) -> None:
+        self._photos, self._dinov2_file = photos, dinov2_file
+        self._mobilenet = build_backbone("mobilenetv4_small", weights="coco")
+        shapes = [shape[1:] for shape in self._mobilenet.compute_output_shape((1, *CANVAS, 3))]
+        self._store = FeatureStore(dinov2_file.parent, FeatureLayout(shapes[1:], STRIDES[1:]))
+        self._targets: dict[int, dict[str, np.ndarray]] = {}
+
+    def shuffled(self) -> Iterator[tuple[list[np.ndarray], dict[str, np.ndarray]]]:
+        """Yield them pass after pass. Each pass has all that the file holds by then."""
+        for random in map(np.random.default_rng, itertools.count()):
+            dinov2 = stored_features(self._dinov2_file)
+            for number in random.permutation(len(dinov2)).tolist():
+                if number not in self._targets:
+                    self._compute(range(first := number - number % BATCH_SIZE, first + BATCH_SIZE))
+                fine, middle, coarse = (x[0] for x in self._store.layout.maps(self._store.read(number)))
+                yield [fine, np.concatenate([middle, dinov2[number]], axis=-1), coarse], self._targets[number]
+
+    def _compute(self, numbers: range) -> None:
+        images, targets = self._photos.batch(numbers)
+        maps = self._mobilenet.predict_on_batch(np.float32(images))[1:]
+        for row, number in enumerate(numbers):
+            self._store.write(number, np.concatenate([x[row].ravel() for x in maps]))
+            self._targets[number] = {name: values[row] for name, values in targets.items()}
+
+
+def main(views: Views, folder: Path, minutes: float) -> None:
+    network, stream = build(), views.shuffled()
     head = BALANCED.split(network)[1]
-    channels = [x.shape[-1] for x in head.inputs]
 
-    @cache  # 0.3 MB a view
-    def group(number: int) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-        images, targets = photos.batch(range(number * BATCH_SIZE, (number + 1) * BATCH_SIZE))
-        return [x.astype(np.float16) for x in mobilenet.predict_on_batch(np.float32(images))[1:]], targets
+    def next_batch(step: int) -> TrainingBatch:
+        maps, targets = keras.tree.map_structure(lambda *rows: np.stack(rows), *itertools.islice(stream, BATCH_SIZE))
+        by_channels = {x.shape[-1]: x for x in maps}
+        return TrainingBatch([by_channels[x.shape[-1]] for x in head.inputs], targets)
 
-    def view(number: int) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-        fine, middle, coarse, targets = keras.tree.map_structure(
-            lambda x: x[number % BATCH_SIZE], (*group(number // BATCH_SIZE)[0], group(number // BATCH_SIZE)[1])
-        )
-        maps = {x.shape[-1]: x for x in (fine, np.concatenate([middle, dinov2[number]], axis=-1), coarse)}
-        return [maps[count] for count in channels], targets
-
-    def batch_at(step: int) -> TrainingBatch:
-        passes, place = divmod(step, len(dinov2) // BATCH_SIZE)
-        order = np.random.default_rng(passes).permutation(len(dinov2)) if passes else np.arange(len(dinov2))
-        views = map(view, order[place * BATCH_SIZE : (place + 1) * BATCH_SIZE].tolist())
-        return TrainingBatch(*keras.tree.map_structure(lambda *rows: np.stack(rows), *views))
-
-    fit(head, batch_at, folder, minutes, rate=3e-3, multipliers={})
+    fit(head, next_batch, folder, minutes, rate=3e-3, multipliers={})
     save_head(network, BALANCED)
 
 
 if __name__ == "__main__":
-    main(Photos(Path(sys.argv[1])), stored_features(Path(sys.argv[2])), Path(sys.argv[3]), float(sys.argv[4]))
+    main(Views(Photos(Path(sys.argv[1])), Path(sys.argv[2])), Path(sys.argv[3]), float(sys.argv[4]))

@@ -8,7 +8,8 @@ import pytest
 
 from boxwright import InputError, build_models, load, load_dataset, train
 from detection.data.batches.augment import Augmentation
-from detection.data.batches.features import ArrayStore, FeatureBatches, FeatureLayout, StoredView
+from detection.data.batches.feature_store import FeatureLayout, FeatureStore
+from detection.data.batches.features import FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches
 from detection.model.spec import ModelSpec
 from detection.training import stored_features
@@ -82,8 +83,21 @@ def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shap
     records = load_dataset("voc", shapes).split("train")[:1] * 100
     pixels = TrainingBatches(records, Size(32, 32), batch_size=4, seed=0, augmentation=Augmentation())
     monkeypatch.setattr(stored_features, "time", Mock(monotonic=Mock(side_effect=range(100))))
-    monkeypatch.setattr(stored_features, "features_in_own_shape", Mock())
-    assert len(stored_features._store_views(pixels, None, Mock(), 400, 0, seconds)) == stored
+    monkeypatch.setattr(stored_features, "features_in_own_shape", Mock(return_value=[]))
+    announced = []
+    assert len(stored_features._store_views(pixels, None, None, 400, 0, seconds, announced.append)) == stored
+    assert announced == [pytest.approx(stored, abs=32)]
+
+
+def test_eight_bits_keep_each_channel_to_half_a_step_whatever_its_size():
+    layout = FeatureLayout([(6, 5, 3), (3, 2, 2)], [8, 16])
+    flat = np.random.default_rng(0).normal(size=layout.size).astype(np.float32)
+    for x, sizes in zip(layout.maps(flat), ([1e-6, 1, 1e6], [0, 300]), strict=True):
+        x *= sizes
+    with closing(FeatureStore(None, layout)) as store:
+        store.write(1, flat)
+        for got, wanted in zip(layout.maps(store.read(1)), layout.maps(flat), strict=True):
+            assert (np.abs(got - wanted) <= np.abs(wanted).max(axis=(0, 1, 2)) / 253).all()
 
 
 def test_the_two_halves_of_a_network_give_what_the_whole_does():
@@ -101,22 +115,22 @@ def test_boxes_follow_their_features_into_a_mosaic(seed, shapes):
     pixels = TrainingBatches(
         load_dataset("voc", shapes).records, Size(160, 128), batch_size=8, seed=seed, augmentation=Augmentation()
     )
-    with closing(ArrayStore(None, layout.size, np.float16)) as store:
+    with closing(FeatureStore(None, layout)) as store:
         views = []
         for number in range(1, 6):
             box = 16 * np.concatenate([corner := random.integers(5, size=2), corner + random.integers(1, 4, 2)])
             flat = np.zeros((1, layout.size))
             for x, stride in zip(layout.maps(flat), layout.strides, strict=True):
                 x[0, box[1] // stride : box[3] // stride, box[0] // stride : box[2] // stride] = number
-            store.append(flat)
+            store.write(number - 1, flat)
             views.append(StoredView(box[None].astype(float), np.array([number]), np.zeros(1, bool), Size(160, 128)))
-        inputs, targets = FeatureBatches(pixels, layout, store, views).batch(3)
+        inputs, targets = FeatureBatches(pixels, store, views).batch(3)
     for maps, stride in zip(layout.maps(inputs["features"]), layout.strides, strict=True):
         for x, boxes, labels, ignored in zip(maps[..., 0], *targets.values(), strict=True):
             drawn = np.zeros_like(x)
             for (x1, y1, x2, y2), label in zip(boxes[labels >= 0].astype(int) // stride, labels, strict=False):
                 drawn[y1:y2, x1:x2] = label
-            np.testing.assert_array_equal(x * (1 - ignored[:: stride // 4, :: stride // 4]), drawn)
+            np.testing.assert_allclose(x * (1 - ignored[:: stride // 4, :: stride // 4]), drawn, rtol=1e-6)
 
 
 def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):

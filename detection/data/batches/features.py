@@ -1,69 +1,15 @@
 """Batches from the stored features of a frozen backbone, which spares computing them again at every step."""
 
-import math
-import tempfile
-import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from detection.data.batches.augment import Sample, mosaic_regions, visible_part
+from detection.data.batches.feature_store import FeatureStore
 from detection.data.batches.training import MOSAIC_SHARE, TrainingBatch, TrainingBatches, stacked
 from detection.utils.boxes import Size
-from detection.utils.storage import explained_write_errors
-
-
-class FeatureLayout(NamedTuple):
-    """How a view's feature maps lie in one flat array."""
-
-    shapes: Sequence[tuple[int, int, int]]  # rows, columns and channels
-    strides: Sequence[int]
-
-    @property
-    def size(self) -> int:
-        return sum(map(math.prod, self.shapes))
-
-    def maps(self, flat: Any, reshape: Any = np.reshape) -> list[Any]:
-        """Return the maps [batch, rows, columns, channels] in `flat` [batch, size]. Those of an array are views."""
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes]).tolist()
-        parts = [flat[:, start:end] for start, end in zip([0, *ends], ends, strict=False)] if ends[1:] else [flat]
-        return [reshape(part, (-1, *shape)) for part, shape in zip(parts, self.shapes, strict=True)]
-
-
-class ArrayStore:
-    """Flat arrays of one size in a file without a name, which the system removes however the process ends.
-
-    It is read, not mapped, so that it takes none of the process's memory.
-    """
-
-    def __init__(self, folder: Path | None, size: int, dtype: type) -> None:
-        self._folder, self._size, self._dtype = folder or Path(tempfile.gettempdir()), size, np.dtype(dtype)
-        with explained_write_errors(self._folder):
-            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115  (`close` does)
-        self._lock, self._count = threading.Lock(), 0
-
-    def append(self, arrays: np.ndarray) -> None:
-        self.write(self._count, arrays)
-
-    def write(self, first: int, arrays: np.ndarray) -> None:
-        with self._lock, explained_write_errors(self._folder):
-            self._file.seek(first * self._size * self._dtype.itemsize)
-            self._file.write(np.ascontiguousarray(arrays, self._dtype).data)
-            self._count = max(self._count, first + arrays.size // self._size)
-
-    def read(self, first: int, count: int = 1) -> np.ndarray:
-        arrays = np.empty((count, self._size), self._dtype)
-        with self._lock:
-            self._file.seek(first * self._size * self._dtype.itemsize)
-            self._file.readinto(arrays.data)
-        return arrays
-
-    def close(self) -> None:
-        with self._lock:
-            self._file.close()
 
 
 class StoredView(NamedTuple):
@@ -82,8 +28,7 @@ class FeatureBatches:
     def __init__(
         self,
         pixels: TrainingBatches,
-        layout: FeatureLayout,
-        store: ArrayStore,
+        store: FeatureStore,
         views: Sequence[StoredView],
         *,
         places: Sequence[int] | None = None,
@@ -91,7 +36,8 @@ class FeatureBatches:
     ) -> None:
         self.batch_size, self.steps_per_pass = pixels.batch_size, pixels.steps_per_pass
         self.augment_until_step = pixels.augment_until_step
-        self._pixels, self._layout, self._store, self._views = pixels, layout, store, views
+        self._pixels, self._store, self._views = pixels, store, views
+        self._layout = layout = store.layout
         self._cell = max(layout.strides)  # the pixels in a step that all maps can take
         rows, columns, _ = np.min(
             [np.multiply(shape, stride) // self._cell for shape, stride in zip(*layout, strict=True)], 0
@@ -125,16 +71,16 @@ class FeatureBatches:
     def _sample(self, numbers: list[int], random: np.random.Generator) -> Sample:
         flat = self._store.read(self._places[numbers[0]])
         if len(numbers) == 1:
-            return Sample(flat[0], *self._views[numbers[0]][:3])
+            return Sample(flat, *self._views[numbers[0]][:3])
         parts = []
         for number, region in zip(numbers, mosaic_regions(self._grid, random), strict=True):
             view, room = self._views[number], np.subtract(region[2:], region[:2])
             filled = np.minimum(np.ceil(np.divide(view.extent, self._cell)), self._grid)
             origin = random.integers(np.maximum(1, filled - room + 1))
-            sources = self._layout.maps(self._store.read(self._places[number]))
-            for target, source, stride in zip(self._layout.maps(flat), sources, self._layout.strides, strict=True):
+            levels = self._layout.maps(flat), self._store.quantized(self._places[number]), self._layout.strides
+            for target, (values, scales), stride in zip(*levels, strict=True):
                 (x, y), (left, top), (width, height) = np.array([region[:2], origin, room]) * (self._cell // stride)
-                target[0, y : y + height, x : x + width] = source[0, top : top + height, left : left + width]
+                target[0, y : y + height, x : x + width] = values[0, top : top + height, left : left + width] * scales
             shifted = Sample(flat, view.boxes - np.tile(origin, 2) * self._cell, view.labels, view.ignored)
             parts.append(visible_part(shifted, tuple(side * self._cell for side in region)))
-        return Sample(flat[0], *map(np.concatenate, zip(*parts, strict=True)))
+        return Sample(flat, *map(np.concatenate, zip(*parts, strict=True)))

@@ -10,6 +10,8 @@ from detection.callbacks import EarlyStopping
 from detection.training.callbacks.base import Logs, RunCallback, TrainContext
 from detection.utils import console
 
+_TIMED_SECONDS, _LONG_RUN_SECONDS = 8, 15 * 60
+
 
 class Progress(RunCallback):
     """It follows `CloseEpoch`, whose row of the history it shows."""
@@ -19,6 +21,7 @@ class Progress(RunCallback):
         self._stopping = stopping
         self._bar: tqdm | None = None
         self._first: tuple[float, float] | None = None  # the time and the run's progress after the first step
+        self._owes_estimate = self.config.time_limit is None
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._label = f"Epoch {epoch + 1}" + (f"/{self.config.epochs}" if self.config.epochs else "")
@@ -29,6 +32,8 @@ class Progress(RunCallback):
         if self._first is None:
             console.say(f"The first step, which compiles the model, took {time.monotonic() - self._began:.1f} s.")
             self._first = time.monotonic(), progress
+        if self._owes_estimate and self._stats.step_seconds >= _TIMED_SECONDS:
+            self._estimate_length()
         status = f"loss {logs['loss']:.3f}"
         if (gained := progress - self._first[1]) > 0:
             status += f", {tqdm.format_interval((time.monotonic() - self._first[0]) * (1 - progress) / gained)} left"
@@ -40,6 +45,14 @@ class Progress(RunCallback):
             self._bar.update(self._stats.steps - self._bar.n)
         elif self.is_due(self.config.log_every):
             console.say(f"{self._label}, step {self._stats.steps}/{steps}: {status}")
+
+    def _estimate_length(self) -> None:
+        self._owes_estimate = False
+        if (seconds := self.schedule.seconds_left(self.state)) >= _LONG_RUN_SECONDS:
+            console.say(
+                f"At this speed the run takes about {console.duration(seconds)}, unless it stops early. To bound it, "
+                "start it with --time-limit MINUTES."
+            )
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.on_train_end()
