@@ -1,0 +1,6 @@
+# boxwright train --config recipes/voc2007_resnet50.yaml voc path/to/VOCdevkit/VOC2007
+format: voc
+backbone: resnet50
+time_limit: 60
+train_split: trainval
+val_fraction: 0.04  # so that the test images choose nothing
