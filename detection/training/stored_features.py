@@ -132,16 +132,15 @@ def _store_views(
 ) -> list[StoredView]:
     """Store up to `count` views, and fewer where they would take too much of `seconds`. `announce` gets an estimate."""
     views: list[StoredView] = []
-    times, samples, images = [time.monotonic()], map_ahead(pixels.view, range(count), workers), len(pixels.indices)
-    chunks = iter(lambda: list(itertools.islice(samples, _CHUNK)), [])
-    total = math.ceil(count / _CHUNK)
-    for chunk in console.progress(chunks, "Training features", total if seconds == math.inf else None):
+    times, images, total = [time.monotonic()], len(pixels.indices), count if seconds == math.inf else None
+    samples = iter(console.progress(map_ahead(pixels.view, range(count), workers), "Views stored", total))
+    for chunk in iter(lambda: list(itertools.islice(samples, _CHUNK)), []):
         extents = [extent_of(sample.image) for sample in chunk]
         for number, features in features_in_own_shape(backbone, [sample.image for sample in chunk], extents):
             store.write(len(views) + number, features)
         views += [StoredView(*sample[1:], extent) for sample, extent in zip(chunk, extents, strict=True)]
         times.append(time.monotonic())
-        if len(times) - 1 == min(total, _TIMED_CHUNKS):
+        if len(times) - 1 == min(math.ceil(count / _CHUNK), _TIMED_CHUNKS):
             possible = seconds * len(chunk) / max(times[-1] - times[-2], 1e-3)
             announce(
                 round(min(count, max(len(views), min(images, _FIRST_VIEW_SHARE * possible), _VIEWS_SHARE * possible)))

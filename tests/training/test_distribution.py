@@ -48,7 +48,6 @@ def assert_same(run, alone):
         assert [row[key] for row in run["history"]] == pytest.approx([row[key] for row in alone["history"]], abs=1e-4)
 
 
-@pytest.mark.slow
 def test_two_devices_train_as_one(alone, shapes):
     assert_same(outcome(start_run(shapes, OPTIONS, devices=2)), alone)
 

@@ -24,9 +24,9 @@ def test_a_fine_tuned_snapshot_keeps_its_trainable_stages_unless_told(shapes, tm
     assert learning(planned(shapes, weights="parent.keras", trainable_stages=9)[0], "layer") == {"layer3", "layer4"}
 
 
-@pytest.mark.slow
 def test_accurate_trains_the_last_six_blocks_from_a_trained_neck():
-    data, options = public_data("raccoon"), {"image_size": 96, "epochs": 1, "steps_per_epoch": 2, "lr": 1e-5}
+    data = public_data("raccoon")
+    options = {"image_size": 96, "epochs": 1, "steps_per_epoch": 2, "lr": 1e-5, "val_fraction": 0.06, "keep": 1}
     run = train("voc", data, preset="accurate", pictures_every=0, **options)
     assert learning(load_network(run.best_snapshot)[0], "block") == {f"block{number}" for number in range(7, 13)}
     assert 0.5 < run.mAP == pytest.approx(load(run.folder).evaluate("voc", data)["mAP"], abs=1e-4)
