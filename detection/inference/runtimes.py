@@ -197,6 +197,8 @@ def _open_onnx(path: Path) -> Runtime:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, core_count()
+    # A thread that spins while it waits takes the core that decoding, drawing and encoding need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers = [name for name in onnxruntime.get_available_providers() if name.startswith(_ONNX_PROVIDERS)]
     options.enable_mem_pattern = "DmlExecutionProvider" not in providers  # DirectML refuses to start with it
     settings = [{"use_tf32": 0} if name.startswith("CUDA") else {} for name in providers]  # so that it is float32

@@ -33,7 +33,7 @@ CODECS = {
 }
 _FRAMES_AHEAD = 4
 # A negative speed is fixed. With a positive one, VP8 slows down until it fills the duration of a frame.
-_REAL_TIME = {"deadline": "realtime", "cpu-used": "-8", "lag-in-frames": "0", "crf": "24"}
+_REAL_TIME = {"deadline": "realtime", "cpu-used": "-8", "lag-in-frames": "0", "crf": "30"}
 _MOST_BITS_FOR_A_PIXEL = 0.5
 
 

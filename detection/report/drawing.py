@@ -39,7 +39,8 @@ def draw(
     """A copy, scaled to `long_side` if that is given. Later marks lie on top, and get their captions first."""
     picture = Image.fromarray(image)
     scale = long_side / max(picture.size) if long_side else 1
-    picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
+    if long_side:
+        picture = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     marks = [mark._replace(box=np.sort(mark.box.reshape(2, 2), axis=0).ravel() * scale) for mark in marks]
     if marks:
         boxes, pen = np.array([mark.box for mark in marks]), ImageDraw.Draw(picture)
