@@ -125,4 +125,5 @@ def test_every_option_is_documented():
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.stem)
 def test_recipes_hold_valid_options(recipe):
-    assert make_options(validate_options({}, recipe)).epochs == int(recipe.stem[-2:])
+    options = make_options(validate_options({}, recipe))
+    assert recipe.stem.endswith(f"_{options.epochs or options.backbone}")
