@@ -12,13 +12,17 @@ PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 64, 96, 3)).astype(np.floa
 
 def write_weights_like_imagenets(model, path):
     """The published files cannot be had in CI. These have statistics that fit, so that no feature fades to nothing."""
+    mean, deviation = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+    normalizations = [layer for layer in model.layers if isinstance(layer, keras.layers.Normalization)]
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
-        elif isinstance(layer, keras.layers.Normalization):
-            layer.set_weights([np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]), np.array(0)])
-            layer.finalize_state()
+    for layer in normalizations:
+        layer.set_weights([mean, deviation**2, np.array(0)])
+        layer.finalize_state()
     model(PIXELS, training=True)
+    for layer in normalizations:  # EfficientNet's files hold the deviation in the variance's place
+        layer.set_weights([mean, deviation, np.array(0)])
     model.save(path)
 
 
