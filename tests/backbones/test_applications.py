@@ -6,6 +6,7 @@ import pytest
 
 from backbones import build_backbone
 from backbones.catalog import CATALOG
+from helpers import as_numpy
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 64, 96, 3)).astype(np.float32)
 
@@ -37,7 +38,7 @@ def test_features_equal_those_of_keras_with_imagenet_weights(title, tmp_path, mo
     theirs = keras.Model(theirs.inputs[0], [theirs.get_layer(stage).output for stage in CATALOG[name].stages])
     expected = theirs(keras.applications.mobilenet_v2.preprocess_input(PIXELS.copy()) if "V2" in title else PIXELS)
     for weights in ("imagenet", path):
-        for got, wanted in zip(build_backbone(name, weights=weights)(PIXELS), expected, strict=True):
+        for got, wanted in zip(*as_numpy([build_backbone(name, weights=weights)(PIXELS), expected]), strict=True):
             assert np.std(wanted) > 0.01
             # Rounding grows through batch norms that were fitted to two images.
             np.testing.assert_allclose(got, wanted, atol=2e-3 * np.abs(wanted).max())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -76,7 +77,7 @@ def test_a_class_that_a_dataset_does_not_list_is_not_its_background(options, cap
 
 
 def test_an_unlisted_class_costs_no_loss_in_the_background():
-    outputs = as_numpy(small_network()(np.float32(noise(0, (64, 64)))[None]))
+    outputs = small_network()(np.float32(noise(0, (64, 64)))[None])
     empty = {
         "boxes": np.zeros((1, 1, 4), np.float32),
         "labels": np.int32([[-1]]),
@@ -84,7 +85,8 @@ def test_an_unlisted_class_costs_no_loss_in_the_background():
     }
 
     def loss(*labelled):
-        return float(detection_losses(ModelSpec(), outputs, empty | {"labelled": np.uint8([labelled])})["class_loss"])
+        targets = keras.tree.map_structure(keras.ops.convert_to_tensor, empty | {"labelled": np.uint8([labelled])})
+        return float(as_numpy(detection_losses(ModelSpec(), outputs, targets))["class_loss"])
 
     assert loss(0, 0) == 0 < loss(1, 0) == pytest.approx(loss(1, 1) - loss(0, 1), rel=1e-3)
 

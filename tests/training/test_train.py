@@ -170,7 +170,7 @@ def test_an_image_with_2000_boxes_trains_with_none_dropped(tmp_path):
 
         patch.setattr(loss, lambda *given: slots.append(given[2]["boxes"].shape[1]) or detection_losses(*given))
         run = train("voc", "data", evaluation=False, **SHORT | {"image_size": 320})
-    assert slots == [2000]
+    assert set(slots) == {2000}  # PyTorch traces nothing, and so calls the loss at every step
     assert read_card(run.best_snapshot).max_detections >= 2000
     assert np.isfinite(run.history[0]["loss"])
 
