@@ -1,6 +1,5 @@
 """Runs any model over a split, by the same path as evaluation during training."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,6 @@ from detection.config.card import Card
 from detection.config.parsing import exact_size, fraction
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.data.batches.sizes import choose_max_detections
-from detection.data.batches.training import repeated_indices
 from detection.data.dataset import Record
 from detection.inference.runtimes import Runtime
 from detection.utils import console
@@ -87,5 +85,4 @@ def run_model(
     canvas = runtime.canvas
     batch_size = batch_size if canvas else 1
     batches = EvaluationBatches(records, class_names, canvas, batch_size, tile, pixel_rule=runtime.card.pixel_rule)
-    total = math.ceil(len(repeated_indices(records, tile)) / batch_size)
-    return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), title, total))
+    return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), title, batches.batch_count))

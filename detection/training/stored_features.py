@@ -21,7 +21,7 @@ from detection.utils import console
 from detection.utils.boxes import PAD_VALUE, Size
 from detection.utils.errors import InputError
 from detection.utils.parallel import map_ahead
-from eval.types import Batch, View
+from eval.types import Batch
 
 Backbone = Callable[[np.ndarray, Size], np.ndarray]
 _MOST_BYTES = 20 * 2**30
@@ -109,13 +109,14 @@ def _time_left(context: TrainContext) -> float:
 
 def _store_validation(context: TrainContext, backbone: FrozenBackbone, store: ArrayStore) -> Any:
     """Return the function that yields this worker's validation batches, as features."""
-    groups: list[Sequence[View]] = []
+    groups, stored = [], 0
     for images, views in console.progress(context.validation.evaluation_batches(), "Validation features"):
-        store.write(sum(map(len, groups)), backbone(images))
-        groups.append(views)
+        store.write(stored, backbone(images))
+        groups.append((stored, views))
+        stored += len(views)
 
     def batches() -> Iterator[Batch]:
-        for first, views in zip(itertools.accumulate(map(len, groups), initial=0), groups, strict=False):
+        for first, views in groups:
             yield Batch({"features": store.read(first, len(views))}, views)
 
     return batches

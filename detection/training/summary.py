@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from detection.data.batches.training import repeated_indices
 from detection.report.findings import analyze_records
 from detection.snapshots.files import LAST_SNAPSHOT, read_card
 from detection.training.callbacks.base import TrainContext
@@ -77,8 +76,7 @@ def _report(path: Path, context: TrainContext, learner: Learner, wiring: Wiring,
         results, batches = None, context.validation.whole_split
     if results is None:
         learner.model.set_weights(wiring.stopping.best_weights)
-        total = math.ceil(len(repeated_indices(batches.records, batches.tile)) / batches.batch_size)
-        shown = console.progress(batches.evaluation_batches(), "Scoring the best epoch", total)
+        shown = console.progress(batches.evaluation_batches(), "Scoring the best epoch", batches.batch_count)
         results = collect(learner.prediction_model.predict_on_batch, shown)
     records = {key: record for record, key in batches.keys.items()}
     analysis = analyze_records(results, context.plan.card.class_names, wiring.evaluation.eval_config, records)

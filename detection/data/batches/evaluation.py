@@ -1,5 +1,6 @@
 """Batches for evaluation."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from detection.data.bands import PIXEL_RULE
 from detection.data.batches.tiling import batches_of, views_of
+from detection.data.batches.training import repeated_indices
 from detection.data.dataset import Record, result_keys
 from detection.utils.boxes import Size
 from detection.utils.parallel import map_ahead
@@ -27,6 +29,10 @@ class EvaluationBatches:
 
     def __post_init__(self) -> None:
         self.keys = result_keys(self.records)
+
+    @property
+    def batch_count(self) -> int:
+        return math.ceil(len(repeated_indices(self.records, self.tile)) / self.batch_size)
 
     def evaluation_batches(self, share: slice = slice(None)) -> Iterator[Batch]:
         """Yield the batches of the images `share`, such as one worker's."""
