@@ -20,12 +20,13 @@ from detection.model.losses import detection_losses
 from detection.model.network import build_network
 from detection.model.optimizer import DetectorMuon
 from detection.model.spec import PRETRAINED_HEADS, ModelSpec
+from detection.utils.parallel import map_ahead
 
 FAST = ModelSpec(backbone="mobilenetv4_small", weights="coco")
 BALANCED = ModelSpec(backbone="dinov2_hybrid", weights="lvd142m")
 BATCH_SIZE = 16
 _WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.5  # the rate is constant until then, so a run can be lengthened before its decay begins
+_DECAY_SHARE = 0.8  # the rate is constant until then, so a run can be lengthened before its decay begins
 _SAVE_EVERY = 100
 
 
@@ -84,7 +85,8 @@ def fit(
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
     began = time.monotonic() - seconds
-    for step in itertools.count(int(model.optimizer.iterations)):
+    first = int(model.optimizer.iterations)
+    for step, batch in enumerate(map_ahead(batch_at, itertools.count(first), 1), first):
         seconds = time.monotonic() - began
         left = 1 - seconds / (60 * minutes)
         if left <= 0 or step % _SAVE_EVERY == 0:
@@ -95,6 +97,5 @@ def fit(
         if left <= 0:
             return
         model.optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1, left / _DECAY_SHARE)
-        batch = batch_at(step)
         with bfloat16_convolutions() if cpu_has_bfloat16() else nullcontext():
             losses.append(model.train_on_batch(*batch))
