@@ -2,11 +2,12 @@
 
 python recipes/pretraining/balanced.py PHOTOS DINOV2_FEATURES RUN_FOLDER MINUTES
 
-They fit only the MobileNetV4 weights that they were trained on, so run this again after fast.py.
+They fit only the MobileNetV4 weights that they were trained on, so `balanced` gets a copy of those.
 dinov2_features.py may still be adding views meanwhile.
 """
 
 import itertools
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,8 @@ from fitting import BALANCED, BATCH_SIZE, fit, load_fasts_head, save_head, with_
 from photos import CANVAS, Photos
 
 from backbones import STRIDES, build_backbone
+from backbones.catalog import MOBILENETV4_COCO
+from backbones.dinov2_hybrid import MOBILENETV4_WEIGHTS
 from detection.data.batches.feature_store import FeatureLayout, FeatureStore
 from detection.data.batches.training import TrainingBatch
 
@@ -70,6 +73,7 @@ def main(views: Views, folder: Path, minutes: float) -> None:
 
     fit(head, next_batch, folder, minutes, rate=3e-3, multipliers={})
     save_head(network, BALANCED)
+    shutil.copyfile(MOBILENETV4_COCO, MOBILENETV4_WEIGHTS)
 
 
 if __name__ == "__main__":
