@@ -96,6 +96,7 @@ def fit(
             losses.clear()
         if left <= 0:
             return
-        model.optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1, left / _DECAY_SHARE)
+        decay = 1 - max(0, 1 - left / _DECAY_SHARE) ** 0.5  # quick at first, as in Hägele et al. 2024
+        model.optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, decay)
         with bfloat16_convolutions() if cpu_has_bfloat16() else nullcontext():
             losses.append(model.train_on_batch(*batch))
