@@ -2,12 +2,11 @@
 
 python recipes/pretraining/balanced.py PHOTOS DINOV2_FEATURES RUN_FOLDER MINUTES
 
-They fit only the MobileNetV4 weights that they were trained on, so `balanced` gets a copy of those.
-dinov2_features.py may still be adding views meanwhile.
+It also writes the scales of the backbone's channels. All fit only the MobileNetV4 weights that they were trained on,
+so run this again after fast.py.
 """
 
 import itertools
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,19 +17,24 @@ import numpy as np
 from dinov2_features import stored_features
 from fitting import BALANCED, BATCH_SIZE, fit, load_fasts_head, save_head, with_neck_and_head
 from photos import CANVAS, Photos
+from safetensors.numpy import save_file
 
 from backbones import STRIDES, build_backbone
-from backbones.catalog import MOBILENETV4_COCO
-from backbones.dinov2_hybrid import MOBILENETV4_WEIGHTS
+from backbones.dinov2_hybrid import CHANNEL_SCALES
 from detection.data.batches.feature_store import FeatureLayout, FeatureStore
 from detection.data.batches.training import TrainingBatch
 
+_VIEWS_FOR_SCALES = 512
 
-def build() -> keras.Model:
-    """Return a network whose neck at first ignores DINOv2's channels, and so answers as `fast` does."""
+
+def build(scales: np.ndarray) -> keras.Model:
+    """Return a network whose neck at first ignores DINOv2's channels, and so trains on from where `fast` is."""
     images = keras.Input((None, None, 3), name="images")
     network = with_neck_and_head(BALANCED, images, BALANCED.backbone_spec.apply(BALANCED.backbone, "none", images))
     load_fasts_head(network, BALANCED)
+    kernel = network.get_layer(BALANCED.lateral_layer.format(1)).kernel
+    rescaled = kernel.numpy() / scales[:, None]
+    kernel.assign(rescaled * kernel.numpy().std() / rescaled.std())  # batch norm follows, so only its direction counts
     return network
 
 
@@ -38,21 +42,22 @@ class Views:
     """The maps of both backbones, and the targets. Those of MobileNetV4 are computed when they are first needed."""
 
     def __init__(self, photos: Photos, dinov2_file: Path) -> None:
-        self._photos, self._dinov2_file = photos, dinov2_file
+        self._photos, self._dinov2 = photos, stored_features(dinov2_file)
         self._mobilenet = build_backbone("mobilenetv4_small", weights="coco")
         shapes = [shape[1:] for shape in self._mobilenet.compute_output_shape((1, *CANVAS, 3))]
         self._store = FeatureStore(dinov2_file.parent, FeatureLayout(shapes[1:], STRIDES[1:]))
         self._targets: dict[int, dict[str, np.ndarray]] = {}
 
     def shuffled(self) -> Iterator[tuple[list[np.ndarray], dict[str, np.ndarray]]]:
-        """Yield them pass after pass. Each pass has all that the file holds by then."""
+        """Yield them pass after pass."""
         for random in map(np.random.default_rng, itertools.count()):
-            dinov2 = stored_features(self._dinov2_file)
-            for number in random.permutation(len(dinov2)).tolist():
-                if number not in self._targets:
-                    self._compute(range(first := number - number % BATCH_SIZE, first + BATCH_SIZE))
-                fine, middle, coarse = (x[0] for x in self._store.layout.maps(self._store.read(number)))
-                yield [fine, np.concatenate([middle, dinov2[number]], axis=-1), coarse], self._targets[number]
+            yield from map(self.view, random.permutation(len(self._dinov2)).tolist())
+
+    def view(self, number: int) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+        if number not in self._targets:
+            self._compute(range(first := number - number % BATCH_SIZE, first + BATCH_SIZE))
+        fine, middle, coarse = (x[0] for x in self._store.layout.maps(self._store.read(number)))
+        return [fine, np.concatenate([middle, self._dinov2[number]], axis=-1), coarse], self._targets[number]
 
     def _compute(self, numbers: range) -> None:
         images, targets = self._photos.batch(numbers)
@@ -63,17 +68,20 @@ class Views:
 
 
 def main(views: Views, folder: Path, minutes: float) -> None:
-    network, stream = build(), views.shuffled()
+    scales = 1 / np.std([views.view(number)[0][1] for number in range(_VIEWS_FOR_SCALES)], axis=(0, 1, 2), dtype=float)
+    scales = scales.astype(np.float32)
+    save_file({"scales": scales}, CHANNEL_SCALES)
+    network, stream = build(scales), views.shuffled()
     head = BALANCED.split(network)[1]
 
     def next_batch(step: int) -> TrainingBatch:
         maps, targets = keras.tree.map_structure(lambda *rows: np.stack(rows), *itertools.islice(stream, BATCH_SIZE))
+        maps[1] *= scales
         by_channels = {x.shape[-1]: x for x in maps}
         return TrainingBatch([by_channels[x.shape[-1]] for x in head.inputs], targets)
 
-    fit(head, next_batch, folder, minutes, rate=3e-3, multipliers={})
+    fit(head, next_batch, folder, minutes, rate=2e-3, multipliers={})
     save_head(network, BALANCED)
-    shutil.copyfile(MOBILENETV4_COCO, MOBILENETV4_WEIGHTS)
 
 
 if __name__ == "__main__":

@@ -89,6 +89,14 @@ def test_balanced_finds_raccoons_on_stored_features_and_exports_without_a_loop()
         np.testing.assert_allclose(ours.boxes[:3], theirs.boxes[:3], atol=0.1)
 
 
+def test_no_few_channels_of_the_hybrid_drown_the_rest():
+    """Without its scales, the largest is over ten times the median."""
+    photos = [cv2.resize(read_image(file), (128, 128)) for file in sorted(public_data("raccoon").rglob("*.jpg"))[:4]]
+    middle = build_backbone("dinov2_hybrid").predict_on_batch(np.float32(photos))[2]
+    deviations = middle.std(axis=(0, 1, 2))
+    assert deviations.max() < 3 * np.median(deviations)
+
+
 def test_a_snapshot_with_new_classes_still_has_its_stages(shapes):
     options = {"backbone": "mobilenetv4_small", "fpn": "pan", "image_size": 64}
     parent = build_models(load_dataset("voc", shapes, classes=["ring"]), **options)[0]
