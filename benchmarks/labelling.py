@@ -101,7 +101,7 @@ def label(name: str, folder: Path, photos: int, seconds: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", nargs="*", default=list(DATASETS))
+    parser.add_argument("datasets", nargs="*", default=["aquarium", "pothole", "bccd", "chess"])
     parser.add_argument("--photos", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=15, help="for each photo")
     given = parser.parse_args()

@@ -19,7 +19,7 @@ from common import DATA, boxwright, row
 from boxwright import load_dataset
 from detection.data.formats.convert import write_dataset
 
-DATASETS = {"aquarium": "yolo", "pothole": "yolo", "bccd": "voc", "chess": "coco"}
+DATASETS = {"aquarium": "yolo", "pothole": "yolo", "bccd": "voc", "chess": "coco", "neu_det": "voc", "hit_uav": "voc"}
 PEER = "YOLO11n"
 RESULT_FILE = "result.json"
 SCRIPTS = Path(__file__).parent / "peer_trainers"
@@ -79,7 +79,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=4)
     parser.add_argument("--per-class", type=int, help="train on only so many images of each class")
-    parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
+    present = [name for name in DATASETS if (DATA / name).exists()]
+    parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=present)
     parser.add_argument("--trainers", nargs="+", default=[PEER, "fast", "balanced"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--environment", type=Path, help="the peer's virtual environment (default: in FOLDER)")
