@@ -21,6 +21,7 @@ from detection.data.formats.convert import write_dataset
 
 DATASETS = {"aquarium": "yolo", "pothole": "yolo", "bccd": "voc", "chess": "coco", "neu_det": "voc", "hit_uav": "voc"}
 PEER = "YOLO11n"
+_FROZEN_LAYERS = {PEER: 10, f"{PEER}-unfrozen": 0}  # its two recipes
 RESULT_FILE = "result.json"
 SCRIPTS = Path(__file__).parent / "peer_trainers"
 _FEW_VALIDATION_IMAGES = 20  # whoever has few labels has few for validation too
@@ -55,10 +56,10 @@ def ap_on_test(verb: str, subject: Path, name: str) -> float:
     return boxwright(verb, subject, DATASETS[name], DATA / name, "--split", "test", "--protocol", "coco")["mAP"]
 
 
-def train_peer(name: str, data: Path, folder: Path, seconds: float, seed: int, python: Path) -> dict:
+def train_peer(name: str, data: Path, folder: Path, seconds: float, seed: int, frozen: int, python: Path) -> dict:
     environment = os.environ | {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
     with (folder / "log.txt").open("w") as log:
-        words = [python, SCRIPTS / "yolo.py", _PEER_WEIGHTS, data, folder, seconds, seed, time.time()]
+        words = [python, SCRIPTS / "yolo.py", _PEER_WEIGHTS, data, folder, seconds, seed, frozen, time.time()]
         subprocess.run(list(map(str, words)), stdout=log, stderr=log, env=environment, check=True)
     return {
         "test": ap_on_test("score", folder / "test.json", name),
@@ -81,7 +82,7 @@ def main() -> None:
     parser.add_argument("--per-class", type=int, help="train on only so many images of each class")
     present = [name for name in DATASETS if (DATA / name).exists()]
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=present)
-    parser.add_argument("--trainers", nargs="+", default=[PEER, "fast", "balanced"])
+    parser.add_argument("--trainers", nargs="+", default=[*_FROZEN_LAYERS, "fast", "balanced"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--environment", type=Path, help="the peer's virtual environment (default: in FOLDER)")
     given = parser.parse_args()
@@ -94,8 +95,9 @@ def main() -> None:
         if not (folder / RESULT_FILE).exists():
             shutil.rmtree(folder, ignore_errors=True)  # a run that was cut short cannot be timed
             folder.mkdir()
-            if trainer == PEER:
-                result = train_peer(name, data, folder, seconds, seed, peers_python(given.environment or root / "venv"))
+            if trainer in _FROZEN_LAYERS:
+                python = peers_python(given.environment or root / "venv")
+                result = train_peer(name, data, folder, seconds, seed, _FROZEN_LAYERS[trainer], python)
             else:
                 result = train_preset(trainer, name, data, folder, seconds, seed)
             (folder / RESULT_FILE).write_text(json.dumps(result))

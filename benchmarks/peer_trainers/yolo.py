@@ -1,6 +1,7 @@
-"""Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED BEGAN
+"""Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED FROZEN BEGAN
 
-It runs in the peer's own environment, on a dataset in YOLO's layout. BEGAN is `time.time()` before the process started.
+It runs in the peer's own environment, on a dataset in YOLO's layout. FROZEN is how many of its first layers stay as they
+are, and BEGAN is `time.time()` before the process started.
 """
 
 import json
@@ -17,7 +18,7 @@ IMAGE_SIZE = 320
 _CORES = len(os.sched_getaffinity(0))
 # For a short run. By default it updates once in 64 images, and warms up for three epochs.
 _RECIPE = {"batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 7e-4, "warmup_epochs": 0, "warmup_bias_lr": 0}
-_RECIPE |= {"mosaic": 0, "freeze": 10, "cache": "ram", "val": False}
+_RECIPE |= {"mosaic": 0, "cache": "ram", "val": False}
 
 
 def stay_offline(settings: Path) -> None:
@@ -40,7 +41,7 @@ def coco_trained_checkpoint(weights: Path, folder: Path) -> Path:
     return path
 
 
-def train(weights: Path, data: Path, folder: Path, seconds: float, seed: int, began: float) -> float:
+def train(weights: Path, data: Path, folder: Path, seconds: float, seed: int, frozen: int, began: float) -> float:
     """Return the seconds from `began` to the last step. Its validation and saving after that are not counted."""
     from ultralytics import YOLO
 
@@ -54,9 +55,8 @@ def train(weights: Path, data: Path, folder: Path, seconds: float, seed: int, be
     model.add_callback("on_pretrain_routine_end", start)
     model.add_callback("on_train_batch_end", lambda trainer: step_ends.append(time.time()))
     place = {"data": data / "data.yaml", "project": folder, "name": "run", "exist_ok": True}
-    model.train(
-        imgsz=IMAGE_SIZE, time=seconds / 3600, seed=seed, device="cpu", amp=False, plots=False, **place, **_RECIPE
-    )
+    options = {"imgsz": IMAGE_SIZE, "time": seconds / 3600, "seed": seed, "freeze": frozen}
+    model.train(device="cpu", amp=False, plots=False, **options, **place, **_RECIPE)
     return step_ends[-1] - began
 
 
@@ -82,6 +82,6 @@ def write_detections(data: Path, folder: Path) -> None:
 if __name__ == "__main__":
     weights, data, folder = map(Path, sys.argv[1:4])
     stay_offline(folder / "settings")
-    seconds = train(weights, data, folder, float(sys.argv[4]), int(sys.argv[5]), float(sys.argv[6]))
+    seconds = train(weights, data, folder, float(sys.argv[4]), int(sys.argv[5]), int(sys.argv[6]), float(sys.argv[7]))
     write_detections(data, folder)
     (folder / "seconds.txt").write_text(str(seconds))
