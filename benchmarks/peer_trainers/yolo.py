@@ -1,7 +1,7 @@
 """Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED FROZEN BEGAN
 
-It runs in the peer's own environment, on a dataset in YOLO's layout. FROZEN is how many of its first layers stay as they
-are, and BEGAN is `time.time()` before the process started.
+It runs in the peer's own environment, on a dataset in YOLO's layout. FROZEN is how many of its first layers stay as
+they are, and BEGAN is `time.time()` before the process started.
 """
 
 import json
