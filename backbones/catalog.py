@@ -30,6 +30,9 @@ class BackboneSpec:
     frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
     lr_multiplier: float = 0.015  # low, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this fraction of the next one's rate (Clark et al. 2020)
+    # By stride, the share of a map's channels that each sample of stored features loses (Tompson et al. 2015). A run
+    # has only a few views of an image, and would learn them by heart.
+    channel_dropout: Mapping[int, float] = field(default_factory=dict)
     has_attention: bool = False
     gmacs: float | None = None  # billions of multiply-adds at 224x224, where those decide its speed
 
@@ -80,7 +83,7 @@ CATALOG = {
     "resnet101": _resnet(101, 3, 4, 23, 3, gmacs=7.8),
     "resnet152": _resnet(152, 3, 8, 36, 3, gmacs=11.6),
     "dinov2_small": _dinov2(module="backbones.dinov2", strides=(16, 16, 16, 16)),
-    "dinov2_hybrid": _dinov2(module="backbones.dinov2_hybrid"),
+    "dinov2_hybrid": _dinov2(module="backbones.dinov2_hybrid", channel_dropout={8: 0.1, 16: 0.5, 32: 0.5}),
     "mobilenetv4_small": BackboneSpec(
         module="backbones.mobilenetv4",
         stages=tuple(f"mobile_blocks_{end}" for end in ("0_1_conv_relu", "1_1_conv_relu", "2_5_add", "4_0_conv_relu")),

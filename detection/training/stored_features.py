@@ -88,7 +88,7 @@ def store_features(
         )
     model = learner.model
     model.from_features = learner.prediction_model.from_features = backbone.rest_of(model.spec, model.network)
-    return FeatureBatches(pixels, store, views)
+    return FeatureBatches(pixels, store, views, channel_dropout=model.spec.backbone_spec.channel_dropout)
 
 
 def _views_for_each_image(context: TrainContext, images: int) -> int:
