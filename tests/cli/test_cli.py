@@ -126,4 +126,4 @@ def test_every_option_is_documented():
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.stem)
 def test_recipes_hold_valid_options(recipe):
     options = make_options(validate_options({}, recipe))
-    assert recipe.stem.endswith(f"_{options.epochs or options.backbone}")
+    assert recipe.stem.endswith(f"_{options.epochs or options.preset or options.backbone}")
