@@ -24,6 +24,7 @@ from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.signals import ENDING_SIGNALS
+from eval.geometry import iou
 from eval.types import Detections
 
 if TYPE_CHECKING:
@@ -133,7 +134,18 @@ class _GivenModel:
 
 
 def _one_for_each_object(found: Detections) -> Detections:
-    """Suppress across classes: a second box on an object is one more to delete, whatever its class."""
+    """Suppress across classes, and give each survivor the sum of its object's scores for all of them.
+
+    A second box on an object is one more to delete. But an object whose class is in doubt is no less there.
+    """
     found = Detections(found.boxes.clip(0, 1), found.scores, found.labels)
-    found = found[(found.scores >= _LEAST_SCORE) & (found.boxes[:, 2:] - found.boxes[:, :2] > 1e-4).all(axis=1)]
-    return found[survivors(found.boxes * 10_000, np.zeros_like(found.labels), _SAME_OBJECT_IOU)]
+    found = found[(found.boxes[:, 2:] - found.boxes[:, :2] > 1e-4).all(axis=1)]
+    if not found:
+        return found
+    kept = found[survivors(found.boxes * 10_000, np.zeros_like(found.labels), _SAME_OBJECT_IOU)]
+    is_same = iou(kept.boxes, found.boxes) > _SAME_OBJECT_IOU
+    by_class = np.zeros((len(kept), found.labels.max() + 1))
+    np.maximum.at(by_class, (is_same.argmax(axis=0), found.labels), found.scores * is_same.any(axis=0))
+    scores = np.minimum(by_class.sum(axis=1), 1)
+    best_first = Detections(kept.boxes, scores, kept.labels)[np.argsort(-scores, kind="stable")]
+    return best_first[best_first.scores >= _LEAST_SCORE]
