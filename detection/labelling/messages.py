@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from eval.types import Detections, Truth
 
 MODEL_FILE = "model.keras"
-LEARNER, GIVEN_MODEL = "learner", "--model"  # the two that propose
+# Those that propose, in the order of trust until they are judged. The last has the learner's boxes, with other classes.
+PROPOSERS = GIVEN_MODEL, LEARNER, BOX_CLASSIFIER = "--model", "learner", "box classifier"
 
 
 @dataclass(frozen=True, kw_only=True)

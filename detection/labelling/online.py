@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from detection.backend.cluster import Worker
 from detection.backend.current import Strategy
 from detection.data.batches.augment import Augmentation
@@ -16,7 +14,9 @@ from detection.data.checks.inspection import inspect_images
 from detection.data.dataset import Dataset
 from detection.data.formats.table import FORMATS
 from detection.data.images import ImageFacts
+from detection.labelling.box_classifier import fit_classifier
 from detection.labelling.messages import MODEL_FILE, Assignment
+from detection.labelling.proposer import Proposer
 from detection.labelling.views import ViewStore
 from detection.snapshots.files import read_card, save_snapshot
 from detection.training.defaults import resolve, without_harmful_flip
@@ -25,9 +25,8 @@ from detection.training.frozen_backbone import FrozenBackbone
 from detection.training.inheritance import inherit
 from detection.training.learner import Learner
 from detection.training.plan import UserParts, make_plan
-from detection.utils.boxes import Size, letterbox, size_of
+from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from eval.runner import unpack
 from eval.types import Detections, Truth
 
 _CANVAS = Size(512, 512)  # above the preset's: with few photos, small objects gain more from pixels than from steps
@@ -49,8 +48,6 @@ class OnlineLearner:
         self._learner: Learner | None = None
         self._rounds_left, self._steps = 0, 0
         self._saved_at = time.monotonic()
-        self._features: dict[str, np.ndarray] = {}  # of the upcoming photos
-        self._proposed: set[str] = set()  # by the present weights
 
     def take(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -80,28 +77,18 @@ class OnlineLearner:
             learner.model.train_on_batch(*batches.batch(step))
             learner.ema.update(self._steps, 1)
         learner.ema.use(True)
-        self._proposed, self._is_trained = set(), True
+        self._proposer.renew(fit_classifier(self._views.exemplars(), len(names)) if len(names) > 1 else None)
+        self._is_trained = True
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             with suppress(InputError):  # a full disk, which the page will meet too
                 self.save()
         return len(self._examples)
 
-    def new_proposals(self) -> Iterator[tuple[str, Detections]]:
-        """Yield them for the upcoming photos that have none from the present weights."""
-        upcoming = self._assignment.upcoming
-        self._features = {file: array for file, array in self._features.items() if file in upcoming}
-        self._proposed.intersection_update(upcoming)
-        for file in upcoming if self._learner else ():
-            with suppress(InputError):  # the page says so when it gets there
-                size = size_of(image := self._views.fitted_image(file))
-                if file not in self._features:
-                    self._features[file] = self._backbone(letterbox(image, _CANVAS)[0][None], size)
-                if self._learner and self._is_trained and file not in self._proposed:
-                    self._proposed.add(file)
-                    (found,) = unpack(
-                        self._learner.prediction_model.predict_on_batch({"features": self._features[file]})
-                    )
-                    yield file, Detections(found.boxes / (size * 2), found.scores, found.labels)
+    def new_proposals(self) -> Iterator[tuple[tuple[str, str], Detections]]:
+        """Yield them by proposer and file, for the upcoming photos that have none from the present weights."""
+        if self._learner:
+            self._proposer.look_at(self._assignment.upcoming, self._examples.values())
+            yield from self._proposer.new_proposals() if self._is_trained else ()
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
@@ -136,7 +123,8 @@ class OnlineLearner:
         if self._learner is None:
             self._backbone = FrozenBackbone(model.spec, model.network, _CANVAS, int8=True)
             self._views = ViewStore(self._backbone, _CANVAS)
-        model.from_features = learner.prediction_model.from_features = self._backbone.rest_of(model.spec, model.network)
+        model.from_features = self._backbone.rest_of(model.spec, model.network)
         self._learner, self._augmentation = learner, Augmentation(flip=config.flip)
-        self._steps = 0
-        self._proposed, self._is_trained = set(), parent is not None
+        head = model.spec.split(model.network)[1]
+        self._proposer = Proposer(self._backbone, head, _CANVAS, may_mirror="h" in config.flip)
+        self._steps, self._is_trained = 0, parent is not None

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detection.backend.host_nms import survivors
 from detection.backend.startup import start_backend
 from detection.data.images import read_image
 from detection.data.splits.classes import ClassChoice, spelled_like
@@ -19,18 +18,16 @@ from detection.inference.detecting import detect_in_frames
 from detection.inference.evaluation import choose_threshold
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import Frame
+from detection.labelling.fusion import Candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
 from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.signals import ENDING_SIGNALS
-from eval.geometry import iou
-from eval.types import Detections
 
 if TYPE_CHECKING:
     from detection.labelling.online import OnlineLearner
 
-_LEAST_SCORE, _SAME_OBJECT_IOU = 0.05, 0.5
 _SECONDS_TO_REST = 0.1
 
 
@@ -69,7 +66,6 @@ class Worker:
         if not (report.proposals or report.learnt_from):
             report.is_resting = True
             time.sleep(_SECONDS_TO_REST)
-        report.proposals = {key: _one_for_each_object(found) for key, found in report.proposals.items()}
         return report
 
     def finish(self, assignment: Assignment) -> Report:
@@ -89,7 +85,7 @@ class Worker:
         self._learner.take(assignment)
         if not report.proposals:  # which must not wait while the learner loads
             report.learnt_from = self._learner.learn()
-            report.proposals = {(LEARNER, file): found for file, found in self._learner.new_proposals()}
+            report.proposals = dict(self._learner.new_proposals())
 
     @contextmanager
     def _reporting_failure(self, proposer: str, report: Report) -> Iterator[None]:
@@ -128,24 +124,8 @@ class _GivenModel:
         except InputError:  # the page says so when it gets there
             return
         ((_, found),) = detect_in_frames(runtime, runtime, [frame], card.tile, 1)
-        found = Detections(found.boxes / (size_of(frame.pixels()) * 2), found.scores, found.labels)
-        report.proposals[GIVEN_MODEL, waiting[0]] = found.relabelled(self._labels)
+        found = found.relabelled(self._labels)
+        by_class = np.eye(len(names))[found.labels] * found.scores[:, None]
+        candidates = Candidates(found.boxes / (size_of(frame.pixels()) * 2), by_class)
+        report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([candidates]).proposals()
         report.thresholds[GIVEN_MODEL] = choose_threshold(runtime, None)
-
-
-def _one_for_each_object(found: Detections) -> Detections:
-    """Suppress across classes, and give each survivor the sum of its object's scores for all of them.
-
-    A second box on an object is one more to delete. But an object whose class is in doubt is no less there.
-    """
-    found = Detections(found.boxes.clip(0, 1), found.scores, found.labels)
-    found = found[(found.boxes[:, 2:] - found.boxes[:, :2] > 1e-4).all(axis=1)]
-    if not found:
-        return found
-    kept = found[survivors(found.boxes * 10_000, np.zeros_like(found.labels), _SAME_OBJECT_IOU)]
-    is_same = iou(kept.boxes, found.boxes) > _SAME_OBJECT_IOU
-    by_class = np.zeros((len(kept), found.labels.max() + 1))
-    np.maximum.at(by_class, (is_same.argmax(axis=0), found.labels), found.scores * is_same.any(axis=0))
-    scores = np.minimum(by_class.sum(axis=1), 1)
-    best_first = Detections(kept.boxes, scores, kept.labels)[np.argsort(-scores, kind="stable")]
-    return best_first[best_first.scores >= _LEAST_SCORE]

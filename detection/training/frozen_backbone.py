@@ -19,14 +19,14 @@ MapsFunction = Callable[[np.ndarray], list[np.ndarray]]
 
 
 class FrozenBackbone:
-    """Calling it gives a network's features."""
+    """Calling it gives a network's features on the canvas, flat. `maps` gives them in the images' own shape."""
 
     def __init__(self, spec: ModelSpec, network: Any, canvas: Size, *, on_cpu: bool = True, int8: bool = False) -> None:
         self._on_cpu = on_cpu
         self._backbone = spec.split(network)[0]
         self._takes_any_size = self._backbone.inputs[0].shape[1] is None
         self.set_precision(int8=int8)
-        blank = self._maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
+        blank = self.maps(np.full((1, canvas.height, canvas.width, 3), PAD_VALUE, np.uint8))
         strides = [2 ** round(math.log2(canvas.width / x.shape[2])) for x in blank]
         self.layout = FeatureLayout([x.shape[1:] for x in blank], strides)
         self._blank = np.concatenate([x.reshape(1, -1) for x in blank], axis=1)
@@ -37,7 +37,7 @@ class FrozenBackbone:
         return lambda flat, training: head(layout.maps(flat, ops.reshape), training=training)
 
     def set_precision(self, *, int8: bool) -> None:
-        self._maps = maps_function(self._backbone, int8=int8, on_cpu=self._on_cpu)
+        self.maps = maps_function(self._backbone, int8=int8, on_cpu=self._on_cpu)
 
     def __call__(self, images: np.ndarray, extent: Size | None = None) -> np.ndarray:
         """Return [batch, size] features. What lies beyond `extent` is not computed, but taken from a blank canvas."""
@@ -45,7 +45,7 @@ class FrozenBackbone:
             width, height = (side + -side % max(self.layout.strides) for side in extent)
             images = images[:, :height, :width]
         flat = np.repeat(self._blank, len(images), axis=0)
-        for target, x in zip(self.layout.maps(flat), self._maps(images), strict=True):
+        for target, x in zip(self.layout.maps(flat), self.maps(images), strict=True):
             target[:, : x.shape[1], : x.shape[2]] = x
         return flat
 

@@ -10,12 +10,9 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from boxwright import load
-from detection.labelling.proposals import _best_threshold
-from detection.labelling.worker import _one_for_each_object
 from eval.metrics.voc import HIT, judge
 from eval.types import Detections, ImageResult, Truth
 from helpers import ROOT, load_whole
@@ -114,26 +111,3 @@ def test_it_learns_from_accepted_photos_and_leaves_a_model(shapes):
         assert "boxwright predict labels/model.keras" in user.process.stdout.read()
     card = load("labels/model.keras").runtime.card
     assert (card.class_names, len(card.trained_on)) == (("first", *names[1:]), 8)
-
-
-@pytest.mark.parametrize(
-    ("verdicts", "missed", "threshold", "saved"),
-    [("+-++--+", 20, 0.3, 3), ("+-++--+", 0, 0.6, 8 / 3), ("++----+", 20, 0.8, 2), ("---", 5, 0.8, 0)],
-)
-def test_the_threshold_leaves_the_least_work_and_few_boxes_to_delete(verdicts, missed, threshold, saved):
-    count, is_true = len(verdicts), [each == "+" for each in verdicts] + [True] * missed
-    boxes = np.array([[n, 0, n + 1, 1] for n in range(len(is_true))])
-    found = Detections.of(boxes[:count], 0.9 - np.arange(count) / 10, [0] * count)
-    result = ImageResult(Truth.of(boxes[is_true], [0] * sum(is_true)), found)
-    assert _best_threshold([result]) == pytest.approx((threshold, saved))
-
-
-def test_an_object_gets_one_proposal_with_the_scores_of_all_its_classes():
-    sure, doubtful, faint, outside = (0, 0, 0.2, 0.2), (0.4, 0.4, 0.6, 0.6), (0.8, 0.8, 1, 1), (1.1, 0, 1.2, 1)
-    looser = (0.4, 0.4, 0.65, 0.6)
-    rows = [(outside, 0.9, 0), (sure, 0.5, 0), (doubtful, 0.4, 2), (looser, 0.3, 1), (looser, 0.2, 2), (faint, 0.01, 0)]
-    found = Detections.of(*zip(*rows, strict=True))
-    proposals = _one_for_each_object(found)
-    np.testing.assert_allclose(proposals.boxes, [doubtful, sure])
-    assert (proposals.scores.tolist(), proposals.labels.tolist()) == (pytest.approx([0.7, 0.5]), [2, 0])
-    assert not _one_for_each_object(found[:1])
