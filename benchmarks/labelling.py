@@ -4,6 +4,7 @@ It uses the page's own routes, and accepts each photo with its true boxes. Linux
 """
 
 import argparse
+import itertools
 import json
 import signal
 import subprocess
@@ -39,12 +40,13 @@ class Page:
         return number, self.call("GET", f"photos/{number}")
 
 
-def corrections(truth: Truth, photo: dict) -> tuple[int, int, int]:
-    """Return the boxes, those left to draw, and the proposals to delete. One of the wrong class counts as both."""
+def corrections(truth: Truth, photo: dict) -> tuple[int, int, int, int]:
+    """Return the boxes, those left to draw, the proposals to delete, and how many of both just have a wrong class."""
     shown = [each for each in photo["proposals"] or () if each["score"] >= photo["threshold"]]
     found = Detections.of(*([each[key] for each in shown] for key in ("corners", "score", "label")))
-    hits = int((judge(ImageResult(truth, found), 0.5) == HIT).sum())
-    return len(truth), len(truth) - hits, len(shown) - hits
+    classless = Truth.of(truth.boxes, 0 * truth.labels), Detections(found.boxes, found.scores, 0 * found.labels)
+    hits, placed = (int((judge(ImageResult(*pair), 0.5) == HIT).sum()) for pair in ((truth, found), classless))
+    return len(truth), len(truth) - hits, len(shown) - hits, placed - hits
 
 
 def peak_megabytes(process: int) -> float:
@@ -53,11 +55,12 @@ def peak_megabytes(process: int) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6 + sum(map(peak_megabytes, children))
 
 
-def label(name: str, folder: Path, photos: int, seconds: float) -> None:
+def label(name: str, folder: Path, photos: int, seconds: float, among: int | None) -> None:
     dataset, truths = load_dataset(DATASETS[name], DATA / name), {}
     (folder / "photos").mkdir()
-    for record in dataset.split("train"):
-        (link := folder / "photos" / Path(record.path).name).symlink_to(record.path)
+    records = dataset.split("train")
+    for number, record in enumerate(itertools.islice(itertools.cycle(records), among or len(records))):
+        (link := folder / "photos" / f"{number // len(records)}_{Path(record.path).name}").symlink_to(record.path)
         truths[link.name] = Truth.of(record.targets.boxes / (record.size * 2), record.targets.labels)
     words = [
         "label",
@@ -94,7 +97,7 @@ def label(name: str, folder: Path, photos: int, seconds: float) -> None:
         process.send_signal(signal.SIGTERM)
         process.wait()
     parts = (np.sum(part, axis=0) for part in (counts, counts[photos // 2 :]))
-    shares = [f"{draw / boxes:.0%}, {delete / boxes:.0%}" for boxes, draw, delete in parts]
+    shares = [", ".join(f"{count / boxes:.0%}" for count in work) for boxes, *work in parts]
     times = [f"{start:.1f}", f"{delays[2]:.0f}", f"{max(delays[3:]):.0f}", f"{np.median(turns):.0f}, {max(turns):.0f}"]
     row(name, sum(boxes for boxes, *_ in counts), *shares, *times, round(megabytes))
 
@@ -104,9 +107,10 @@ if __name__ == "__main__":
     parser.add_argument("datasets", nargs="*", default=["aquarium", "pothole", "bccd", "chess"])
     parser.add_argument("--photos", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=15, help="for each photo")
+    parser.add_argument("--among", type=int, help="photos in the folder; by default each training photo once")
     given = parser.parse_args()
     timings = ["s to the page", "s to learn the third", "a later one, at most", "ms to turn: median, most"]
-    row("data", "boxes", "to draw, to delete", "in the second half", *timings, "peak MB")
+    row("data", "boxes", "to draw, to delete, wrong class", "in the second half", *timings, "peak MB")
     for each in given.datasets:
         with tempfile.TemporaryDirectory() as scratch:
-            label(each, Path(scratch), given.photos, given.seconds)
+            label(each, Path(scratch), given.photos, given.seconds, given.among)
