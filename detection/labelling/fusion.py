@@ -25,29 +25,23 @@ class Candidates(NamedTuple):
         kept = kept[np.argsort(-sums[kept], kind="stable")[:_MOST_CANDIDATES]]
         return Candidates(boxes[kept], self.scores[kept])
 
-    def proposals(self, evidence: np.ndarray | float = 0) -> Detections:
-        """Score each by the chance that it is of any class, since an object whose class is in doubt is no less there.
 
-        Its label is the class with the largest share of its scores, after `evidence` [N, classes] is added to those.
-        """
-        labels = (self.scores / self.scores.sum(axis=1, keepdims=True) + evidence).argmax(axis=1)
-        found = Detections.of(self.boxes, 1 - (1 - self.scores).prod(axis=1), labels)
-        return found[np.argsort(-found.scores, kind="stable")]
-
-
-def one_for_each_object(views: Sequence[Candidates]) -> Candidates:
+def one_for_each_object(views: Sequence[Candidates]) -> Detections:
     """Suppress across classes and views, and let the boxes around each survivor vote on its place.
 
-    Its scores are the mean over the views, so what only one of them sees counts for less.
+    Its scores are the mean over the views, so what only one of them sees counts for less. They are joined as the chance
+    of any class, since an object whose class is in doubt is no less there.
     """
     views = [view.best() for view in views]
     boxes, scores = Candidates(*map(np.concatenate, zip(*views, strict=True))).best()
     if not len(boxes):
-        return Candidates(boxes, scores)
+        return Detections.of([], [], [])
     kept = boxes[survivors(boxes * 10_000, np.zeros(len(boxes), int), _SAME_OBJECT_IOU)[:_MOST_OBJECTS]]
     votes = (iou(kept, boxes) > _VOTING_IOU) * scores.sum(axis=1) ** 2
     by_class = np.mean([_scores_of(kept, view) for view in views], axis=0)
-    return Candidates(votes @ boxes / votes.sum(axis=1, keepdims=True), by_class).best()
+    places, chances = votes @ boxes / votes.sum(axis=1, keepdims=True), 1 - (1 - by_class).prod(axis=1)
+    found = Detections.of(places, chances, by_class.argmax(axis=1))[np.argsort(-chances, kind="stable")]
+    return found[found.scores >= _LEAST_SCORE]
 
 
 def _scores_of(objects: np.ndarray, view: Candidates) -> np.ndarray:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from eval.types import Detections, Truth
 
 MODEL_FILE = "model.keras"
-# Those that propose, in the order of trust until they are judged. The last has the learner's boxes, with other classes.
-PROPOSERS = GIVEN_MODEL, LEARNER, BOX_CLASSIFIER = "--model", "learner", "box classifier"
+LEARNER, GIVEN_MODEL = "learner", "--model"  # the two that propose
 
 
 @dataclass(frozen=True, kw_only=True)

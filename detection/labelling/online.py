@@ -14,7 +14,6 @@ from detection.data.checks.inspection import inspect_images
 from detection.data.dataset import Dataset
 from detection.data.formats.table import FORMATS
 from detection.data.images import ImageFacts
-from detection.labelling.box_classifier import fit_classifier
 from detection.labelling.messages import MODEL_FILE, Assignment
 from detection.labelling.proposer import Proposer
 from detection.labelling.views import ViewStore
@@ -77,15 +76,15 @@ class OnlineLearner:
             learner.model.train_on_batch(*batches.batch(step))
             learner.ema.update(self._steps, 1)
         learner.ema.use(True)
-        self._proposer.renew(fit_classifier(self._views.exemplars(), len(names)) if len(names) > 1 else None)
+        self._proposer.expire()
         self._is_trained = True
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             with suppress(InputError):  # a full disk, which the page will meet too
                 self.save()
         return len(self._examples)
 
-    def new_proposals(self) -> Iterator[tuple[tuple[str, str], Detections]]:
-        """Yield them by proposer and file, for the upcoming photos that have none from the present weights."""
+    def new_proposals(self) -> Iterator[tuple[str, Detections]]:
+        """Yield them for the upcoming photos that have none from the present weights."""
         if self._learner:
             self._proposer.look_at(self._assignment.upcoming, self._examples.values())
             yield from self._proposer.new_proposals() if self._is_trained else ()

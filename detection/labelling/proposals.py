@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from detection.labelling import worker
-from detection.labelling.messages import LEARNER, PROPOSERS, Assignment, Report
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
 from detection.utils import console
 from eval.metrics.voc import HIT, judge
 from eval.types import Detections, ImageResult, Truth
@@ -48,16 +48,16 @@ class Proposals:
     def of(self, file: str) -> tuple[Detections | None, float]:
         """Return the proposals of whoever did better lately, and the score from which to show them."""
         with self._lock:
-            ready = [proposer for proposer in PROPOSERS if (proposer, file) in self._found]
-            count = min((len(self._results[proposer]) for proposer in ready), default=0)
-            if len(ready) > 1 and count >= _ENOUGH:
+            ready = [proposer for proposer in (GIVEN_MODEL, LEARNER) if (proposer, file) in self._found]
+            count = min(len(self._results[proposer]) for proposer in (GIVEN_MODEL, LEARNER))
+            if len(ready) == 2 and count >= _ENOUGH:
                 ready.sort(key=lambda proposer: -_best_threshold(list(self._results[proposer])[-count:])[1])
             return (self._found[ready[0], file], self._threshold(ready[0])) if ready else (None, _FIRST_THRESHOLD)
 
     def judge(self, file: str, truth: Truth) -> None:
         """Compare the proposals for a photo that the learner has not seen with what the user made of it."""
         with self._lock:
-            for proposer in PROPOSERS:
+            for proposer in (GIVEN_MODEL, LEARNER):
                 if (found := self._found.pop((proposer, file), None)) is not None:
                     self._results[proposer].append(ImageResult(truth, found))
 

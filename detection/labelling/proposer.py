@@ -8,9 +8,7 @@ import keras
 import numpy as np
 
 from detection.data.images import read_image
-from detection.labelling.box_classifier import describe
 from detection.labelling.fusion import Candidates, one_for_each_object
-from detection.labelling.messages import BOX_CLASSIFIER, LEARNER
 from detection.training.frozen_backbone import FrozenBackbone
 from detection.utils.boxes import PAD_VALUE, Size, resize_to_fit, size_of
 from detection.utils.errors import InputError
@@ -19,7 +17,6 @@ from eval.types import Detections, Truth
 
 # The second scale is the larger one if a quarter of the boxes have under this share of the photo's side.
 _SMALL_SIDE, _LARGER, _SMALLER = 0.1, 1.375, 0.75
-_CLASSIFIER_WEIGHT = 4  # beside the head's choice of class
 
 
 class _Features(NamedTuple):
@@ -36,11 +33,10 @@ class Proposer:
         self._head.jit_compile = False  # photos come in many shapes
         self._features: dict[str, list[_Features]] = {}
         self._proposed: set[str] = set()  # by the present weights
-        self._classifier: np.ndarray | None = None
 
-    def renew(self, classifier: np.ndarray | None) -> None:
-        """Note that the head has new weights, and take the box classifier's kernel."""
-        self._proposed, self._classifier = set(), classifier
+    def expire(self) -> None:
+        """Note that the head has new weights."""
+        self._proposed.clear()
 
     def look_at(self, upcoming: Sequence[str], examples: Collection[Truth]) -> None:
         """Compute the first scale of every photo, and the second of one, so that a quick user is not left behind."""
@@ -50,18 +46,14 @@ class Proposer:
             self._add_scale(file, 1)
         if waiting := [file for file, scales in self._features.items() if len(scales) == 1]:
             # The last one is the least likely to be on the page before this is done.
-            self._add_scale(waiting[-1], second_scale(examples))
+            self._add_scale(waiting[-1], _second_scale(examples))
 
-    def new_proposals(self) -> Iterator[tuple[tuple[str, str], Detections]]:
-        """Yield them by proposer and file, for the photos that have none from the present weights and scales."""
+    def new_proposals(self) -> Iterator[tuple[str, Detections]]:
+        """Yield them for the photos that have none from the present weights and scales."""
         for file, scales in self._features.items():
             if scales and file not in self._proposed:
                 self._proposed.add(file)
-                objects = one_for_each_object([view for features in scales for view in self._candidates(features)])
-                yield (LEARNER, file), objects.proposals()
-                if self._classifier is not None:
-                    descriptors = describe(scales[0].maps, objects.boxes * (scales[0].size * 2))
-                    yield (BOX_CLASSIFIER, file), objects.proposals(_CLASSIFIER_WEIGHT * descriptors @ self._classifier)
+                yield file, one_for_each_object([view for features in scales for view in self._candidates(features)])
 
     def _add_scale(self, file: str, scale: float) -> None:
         with suppress(InputError):  # the page says so when it gets there
@@ -81,6 +73,6 @@ class Proposer:
         return [Candidates(plain, scores[0]), Candidates(restored, scores[1])][: 1 + self._may_mirror]
 
 
-def second_scale(examples: Collection[Truth]) -> float:
+def _second_scale(examples: Collection[Truth]) -> float:
     sides = np.sqrt([each for truth in examples for each in area(truth.boxes)])
     return _SMALLER if len(sides) and np.quantile(sides, 0.25) > _SMALL_SIDE else _LARGER

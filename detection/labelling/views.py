@@ -1,9 +1,9 @@
 """The frozen backbone's features of the accepted photos: a bounded store, in which fresh views replace old ones."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from detection.data.batches.augment import Augmentation, Sample
 from detection.data.batches.feature_store import FeatureStore
@@ -11,7 +11,6 @@ from detection.data.batches.features import FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
 from detection.data.images import read_image
-from detection.labelling.box_classifier import Exemplars, describe
 from detection.training.frozen_backbone import FrozenBackbone
 from detection.training.stored_features import extent_of, features_in_own_shape
 from detection.utils.boxes import Size, resize_to_fit, size_of
@@ -22,30 +21,24 @@ _CAPACITY, _MOST_OF_ONE_PHOTO = 600, 16
 _BOX_SLOTS = 128  # fixed, so that the training step is traced once
 
 
-class _Slot(NamedTuple):
-    file: str
-    view: StoredView
-    exemplars: Exemplars
-
-
 class ViewStore:
     def __init__(self, backbone: FrozenBackbone, canvas: Size) -> None:
         self._backbone, self._canvas = backbone, canvas
         self._features = FeatureStore(None, backbone.layout)
-        self._slots: dict[int, _Slot] = {}  # the oldest first
+        self._slots: dict[int, tuple[str, StoredView]] = {}  # with each view's file, the oldest first
         self._made = Counter[str]()
         self._records: dict[str, Record] = {}
         self.fitted_image = lru_cache(maxsize=300)(lambda file: resize_to_fit(read_image(file), canvas)[0])
 
     def forget(self, file: str) -> None:
-        self._slots = {slot: each for slot, each in self._slots.items() if each.file != file}
+        self._slots = {slot: each for slot, each in self._slots.items() if each[0] != file}
         self._records.pop(file, None)
         del self._made[file]
 
     def add(self, examples: dict[str, Truth], how: Augmentation, count: int) -> None:
         """Compute so many views, each of the photo that has the fewest. One that cannot be read leaves `examples`."""
         chosen: list[tuple[str, Sample]] = []
-        stored = Counter(each.file for each in self._slots.values())
+        stored = Counter(file for file, _ in self._slots.values())
         while examples and len(chosen) < count:
             file = min(examples, key=lambda file: (min(stored[file], _MOST_OF_ONE_PHOTO), self._made[file]))
             try:
@@ -61,23 +54,13 @@ class ViewStore:
         for number, features in features_in_own_shape(self._backbone, images, extents):
             file, sample = chosen[number]
             self._features.write(slot := self._free_slot(file), features)
-            is_whole = ~sample.ignored
-            descriptors = describe(self._backbone.layout.maps(features[None]), sample.boxes[is_whole])
-            view = StoredView(*sample[1:], extents[number])
-            self._slots[slot] = _Slot(file, view, Exemplars(descriptors, sample.labels[is_whole]))
-
-    def exemplars(self) -> list[list[Exemplars]]:
-        """Return those of each stored view, by photo."""
-        by_file = defaultdict(list)
-        for each in self._slots.values():
-            by_file[each.file].append(each.exemplars)
-        return list(by_file.values())
+            self._slots[slot] = file, StoredView(*sample[1:], extents[number])
 
     def batches(self, how: Augmentation, batch_size: int, seed: int) -> FeatureBatches | None:
         """Return batches of the views that are stored now."""
         if not self._slots:
             return None
-        files, views, _ = zip(*self._slots.values(), strict=True)
+        files, views = zip(*self._slots.values(), strict=True)
         pixels = self._pixels([self._records[file] for file in files], how, batch_size, seed)
         return FeatureBatches(pixels, self._features, views, places=list(self._slots), box_slots=_BOX_SLOTS)
 
@@ -90,7 +73,7 @@ class ViewStore:
         return Record(**about, truth=truth, loader=lambda pixel_rule: self.fitted_image(file))
 
     def _free_slot(self, file: str) -> int:
-        own = [slot for slot, each in self._slots.items() if each.file == file]
+        own = [slot for slot, (owner, _) in self._slots.items() if owner == file]
         if len(own) >= _MOST_OF_ONE_PHOTO or len(self._slots) == _CAPACITY:
             del self._slots[own[0] if len(own) >= _MOST_OF_ONE_PHOTO else next(iter(self._slots))]
         return next(slot for slot in range(_CAPACITY) if slot not in self._slots)

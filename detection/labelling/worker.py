@@ -85,7 +85,7 @@ class Worker:
         self._learner.take(assignment)
         if not report.proposals:  # which must not wait while the learner loads
             report.learnt_from = self._learner.learn()
-            report.proposals = dict(self._learner.new_proposals())
+            report.proposals = {(LEARNER, file): found for file, found in self._learner.new_proposals()}
 
     @contextmanager
     def _reporting_failure(self, proposer: str, report: Report) -> Iterator[None]:
@@ -127,5 +127,5 @@ class _GivenModel:
         found = found.relabelled(self._labels)
         by_class = np.eye(len(names))[found.labels] * found.scores[:, None]
         candidates = Candidates(found.boxes / (size_of(frame.pixels()) * 2), by_class)
-        report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([candidates]).proposals()
+        report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([candidates])
         report.thresholds[GIVEN_MODEL] = choose_threshold(runtime, None)

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detection.labelling.box_classifier import Exemplars, describe, fit_classifier
 from detection.labelling.fusion import Candidates, one_for_each_object
-from detection.labelling.messages import BOX_CLASSIFIER, LEARNER, Report
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report
 from detection.labelling.proposals import Proposals, _best_threshold
 from detection.labelling.proposer import Proposer
 from detection.utils.boxes import Size
@@ -32,15 +31,15 @@ def test_the_threshold_leaves_the_least_work_and_few_boxes_to_delete(verdicts, m
     assert _best_threshold([result]) == pytest.approx((threshold, saved))
 
 
-@pytest.mark.parametrize("better", [LEARNER, BOX_CLASSIFIER])
+@pytest.mark.parametrize("better", [LEARNER, GIVEN_MODEL])
 def test_the_proposer_that_did_better_is_shown(better, tmp_path, monkeypatch):
     idle = SimpleNamespace(start=lambda: None)
     monkeypatch.setattr("multiprocessing.context.SpawnContext.Process", staticmethod(lambda **_: idle))
     monkeypatch.setattr(Proposals, "_answer_worker", lambda self: self._connection.close())
     proposals, files, box = Proposals(tmp_path, None, lambda: ((), [])), list("abcd"), [(0, 0, 1, 1)]
-    found = {each: Detections.of(box, [0.7], [int(each == better)]) for each in (LEARNER, BOX_CLASSIFIER)}
+    found = {each: Detections.of(box, [0.7], [int(each == better)]) for each in (LEARNER, GIVEN_MODEL)}
     proposals._take(Report(proposals={(each, file): found[each] for each in found for file in files}), files)
-    assert proposals.of("d")[0] is found[LEARNER]
+    assert proposals.of("d")[0] is found[GIVEN_MODEL]
     for file in "abc":
         proposals.judge(file, Truth.of(box, [1]))
     assert proposals.of("d")[0] is found[better]
@@ -51,42 +50,17 @@ def test_an_object_gets_one_proposal_with_the_scores_of_all_its_classes():
     view = candidates(
         (outside, (0.9, 0)), (sure, (0.5, 0)), (doubtful, (0, 0.4)), (doubtful, (0.3, 0)), (faint, (0.01, 0))
     )
-    objects = one_for_each_object([view])
-    proposals = objects.proposals()
+    proposals = one_for_each_object([view])
     np.testing.assert_allclose(proposals.boxes, [doubtful, sure])
     assert (proposals.scores.tolist(), proposals.labels.tolist()) == (pytest.approx([1 - 0.6 * 0.7, 0.5]), [1, 0])
-    assert objects.proposals(np.array([0.5, 0])).labels.tolist() == [0, 0]
-    assert not one_for_each_object([candidates((outside, (0.9, 0)))]).proposals()
+    assert not one_for_each_object([candidates((outside, (0.9, 0)))])
 
 
 def test_views_vote_on_a_box_and_what_one_alone_sees_counts_half():
     first = candidates(((0, 0, 0.2, 0.2), (0.6,)), ((0.5, 0.5, 1, 1), (0.8,)))
-    boxes, scores = one_for_each_object([first, candidates(((0, 0, 0.24, 0.2), (0.6,)))])
-    np.testing.assert_allclose(boxes, [(0, 0, 0.22, 0.2), (0.5, 0.5, 1, 1)])
-    np.testing.assert_allclose(scores, [[0.6], [0.4]])
-
-
-def test_a_descriptor_weighs_each_token_by_its_share_of_the_box():
-    tokens = np.zeros((1, 2, 3, 400), np.float32)
-    tokens[..., 0], tokens[0, 1, 1, -1], tokens[0, 1, 2, -2] = 9, 1, 1
-    descriptors = describe([None, tokens], np.array([(16, 16, 44, 32), (0, 0, 16, 16)]))
-    np.testing.assert_allclose(descriptors[:, -2:], [(0.6, 0.8), (0, 0)], atol=1e-6)
-
-
-def test_the_classifier_finds_a_class_from_one_box_and_counts_a_photo_once():
-    random = np.random.default_rng(0)
-    centres = random.normal(size=64) + 0.5 * random.normal(size=(2, 64))
-
-    def exemplars(label, count):
-        rows = centres[label] + 0.2 * random.normal(size=(count, 64))
-        return Exemplars(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.full(count, label))
-
-    common, rare, empty = exemplars(0, 200), exemplars(1, 1), exemplars(0, 0)
-    kernel = fit_classifier([[common], [rare], [empty]], 3)
-    for label in (0, 1):
-        assert set((exemplars(label, 20).descriptors @ kernel).argmax(axis=1)) == {label}
-    np.testing.assert_allclose(fit_classifier([[common] * 4, [rare]], 3), kernel, atol=1e-5)
-    assert not fit_classifier([[empty]], 3).any()
+    found = one_for_each_object([first, candidates(((0, 0, 0.24, 0.2), (0.6,)))])
+    np.testing.assert_allclose(found.boxes, [(0, 0, 0.22, 0.2), (0.5, 0.5, 1, 1)])
+    np.testing.assert_allclose(found.scores, [0.6, 0.4])
 
 
 class WhiteFinder:
@@ -117,8 +91,10 @@ def test_all_views_put_an_object_at_its_place_and_the_second_scale_suits_the_box
     for renewed in (["a.png", "b.png"], ["a.png"], []):
         proposer.look_at(["a.png", "b.png", "missing.png"], [Truth.of([(0, 0, side, side)], [0])])
         proposals = dict(proposer.new_proposals())
-        assert list(proposals) == [(LEARNER, file) for file in renewed]
+        assert list(proposals) == renewed
         for found in proposals.values():
             np.testing.assert_allclose(found.boxes, [(0.1, 0.25, 0.3, 0.5)], atol=0.007)  # a pixel of the smallest view
             assert found.scores.tolist() == pytest.approx([0.9])
+    proposer.expire()
+    assert len(dict(proposer.new_proposals())) == 2
     assert finder.shapes == [(224, 512)] * 2 + [second_shape] * 2
