@@ -83,11 +83,14 @@ class OnlineLearner:
                 self.save()
         return len(self._examples)
 
+    def look_ahead(self) -> bool:
+        """Compute features of the upcoming photos, and return whether there were any to compute."""
+        return bool(self._learner) and self._proposer.look_at(self._assignment.upcoming, self._examples.values())
+
     def new_proposals(self) -> Iterator[tuple[str, Detections]]:
-        """Yield them for the upcoming photos that have none from the present weights."""
-        if self._learner:
-            self._proposer.look_at(self._assignment.upcoming, self._examples.values())
-            yield from self._proposer.new_proposals() if self._is_trained else ()
+        """Yield them for the photos that it has looked at, and that have none from the present weights."""
+        if self._learner and self._is_trained:
+            yield from self._proposer.new_proposals()
 
     def save(self) -> None:
         self._saved_at = time.monotonic()

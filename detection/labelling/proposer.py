@@ -38,15 +38,16 @@ class Proposer:
         """Note that the head has new weights."""
         self._proposed.clear()
 
-    def look_at(self, upcoming: Sequence[str], examples: Collection[Truth]) -> None:
-        """Compute the first scale of every photo, and the second of one, so that a quick user is not left behind."""
+    def look_at(self, upcoming: Sequence[str], examples: Collection[Truth]) -> bool:
+        """Compute every photo's first scale and, unless the user is ahead, one's second. Return whether any is new."""
         self._features = {file: self._features.get(file, []) for file in upcoming}
         self._proposed.intersection_update(upcoming)
-        for file in [file for file, scales in self._features.items() if not scales]:
-            self._add_scale(file, 1)
-        if waiting := [file for file, scales in self._features.items() if len(scales) == 1]:
+        added = [self._add_scale(file, 1) for file, scales in self._features.items() if not scales]
+        waiting = [file for file, scales in self._features.items() if len(scales) == 1]
+        if waiting and sum(added) < 2:
             # The last one is the least likely to be on the page before this is done.
-            self._add_scale(waiting[-1], _second_scale(examples))
+            added.append(self._add_scale(waiting[-1], _second_scale(examples)))
+        return any(added)
 
     def new_proposals(self) -> Iterator[tuple[str, Detections]]:
         """Yield them for the photos that have none from the present weights and scales."""
@@ -55,7 +56,7 @@ class Proposer:
                 self._proposed.add(file)
                 yield file, one_for_each_object([view for features in scales for view in self._candidates(features)])
 
-    def _add_scale(self, file: str, scale: float) -> None:
+    def _add_scale(self, file: str, scale: float) -> bool:
         with suppress(InputError):  # the page says so when it gets there
             image, _ = resize_to_fit(read_image(file), Size(*(round(scale * side) for side in self._canvas)))
             size, cell = size_of(image), max(self._backbone.layout.strides)
@@ -65,6 +66,8 @@ class Proposer:
             maps = self._backbone.maps(np.pad(pair, padding, constant_values=PAD_VALUE))
             self._features[file].append(_Features(maps, size))
             self._proposed.discard(file)
+            return True
+        return False
 
     def _candidates(self, features: _Features) -> list[Candidates]:
         boxes, scores = self._head.predict_on_batch(features.maps)

@@ -1,6 +1,8 @@
 """The process that learns and proposes. It asks the server what to do, works for about a second, and reports."""
 
+import ctypes
 import os
+import platform
 import signal
 import time
 from collections.abc import Iterator
@@ -42,7 +44,14 @@ def main(connection: Connection, folder: Path, model: str | None) -> None:
         connection.send(Report())
         while not (assignment := connection.recv()).is_last:
             connection.send(worker.work(assignment))
+            _release_memory()
         connection.send(worker.finish(assignment))
+
+
+def _release_memory() -> None:
+    """Give freed memory back to the system. Photos of many shapes fragment glibc's heap, by about 8 MB each."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Worker:
@@ -53,6 +62,7 @@ class Worker:
         self._given: _GivenModel | None = None
         self._learner: OnlineLearner | None = None
         self._failed: set[str] = set()
+        self._has_looked = False  # in its last turn
 
     def work(self, assignment: Assignment) -> Report:
         report = Report()
@@ -63,7 +73,7 @@ class Worker:
         if LEARNER not in self._failed:
             with self._reporting_failure(LEARNER, report):
                 self._learn(assignment, report)
-        if not (report.proposals or report.learnt_from):
+        if not (report.proposals or report.learnt_from or self._has_looked):
             report.is_resting = True
             time.sleep(_SECONDS_TO_REST)
         return report
@@ -84,7 +94,9 @@ class Worker:
             self._learner = OnlineLearner(self._folder)
         self._learner.take(assignment)
         if not report.proposals:  # which must not wait while the learner loads
-            report.learnt_from = self._learner.learn()
+            # Looking ahead and learning take turns: together they would outlast a quick user's upcoming photos.
+            self._has_looked = not self._has_looked and self._learner.look_ahead()
+            report.learnt_from = 0 if self._has_looked else self._learner.learn()
             report.proposals = {(LEARNER, file): found for file, found in self._learner.new_proposals()}
 
     @contextmanager

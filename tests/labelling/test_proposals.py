@@ -88,8 +88,9 @@ def test_all_views_put_an_object_at_its_place_and_the_second_scale_suits_the_box
     for name in ("a.png", "b.png"):
         Image.fromarray(pixels).save(name)
     proposer = Proposer(finder, finder.head, Size(512, 512), may_mirror=may_mirror)
-    for renewed in (["a.png", "b.png"], ["a.png"], []):
-        proposer.look_at(["a.png", "b.png", "missing.png"], [Truth.of([(0, 0, side, side)], [0])])
+    for renewed in (["a.png", "b.png"], ["b.png"], ["a.png"], []):
+        is_new = proposer.look_at(["a.png", "b.png", "missing.png"], [Truth.of([(0, 0, side, side)], [0])])
+        assert is_new == bool(renewed)
         proposals = dict(proposer.new_proposals())
         assert list(proposals) == renewed
         for found in proposals.values():
