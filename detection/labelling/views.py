@@ -28,7 +28,7 @@ class ViewStore:
         self._slots: dict[int, tuple[str, StoredView]] = {}  # with each view's file, the oldest first
         self._made = Counter[str]()
         self._records: dict[str, Record] = {}
-        self.fitted_image = lru_cache(maxsize=300)(lambda file: resize_to_fit(read_image(file), canvas)[0])
+        self._fitted_image = lru_cache(maxsize=300)(lambda file: resize_to_fit(read_image(file), canvas)[0])
 
     def forget(self, file: str) -> None:
         self._slots = {slot: each for slot, each in self._slots.items() if each[0] != file}
@@ -68,9 +68,9 @@ class ViewStore:
         return TrainingBatches(records, self._canvas, batch_size=batch_size, seed=seed, augmentation=how)
 
     def _record(self, file: str, fractions: Truth) -> Record:
-        truth = Truth.of(fractions.boxes * (size_of(self.fitted_image(file)) * 2), fractions.labels)
+        truth = Truth.of(fractions.boxes * (size_of(self._fitted_image(file)) * 2), fractions.labels)
         about: dict[str, Any] = {"name": file, "path": file, "source": "", "places": truth.labels}
-        return Record(**about, truth=truth, loader=lambda pixel_rule: self.fitted_image(file))
+        return Record(**about, truth=truth, loader=lambda pixel_rule: self._fitted_image(file))
 
     def _free_slot(self, file: str) -> int:
         own = [slot for slot, (owner, _) in self._slots.items() if owner == file]
