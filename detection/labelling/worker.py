@@ -73,7 +73,8 @@ class Worker:
         if LEARNER not in self._failed:
             with self._reporting_failure(LEARNER, report):
                 self._learn(assignment, report)
-        if not (report.proposals or report.learnt_from or self._has_looked):
+        is_looking = self._has_looked and LEARNER not in self._failed
+        if not (report.proposals or report.learnt_from or is_looking):
             report.is_resting = True
             time.sleep(_SECONDS_TO_REST)
         return report
