@@ -1,4 +1,4 @@
-"""The learner's proposals, with test-time augmentation: each photo at two scales, as it is and mirrored."""
+"""The learner's proposals, with test-time augmentation: each photo at two scales that suit the boxes, and mirrored."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -15,12 +15,13 @@ from detection.utils.errors import InputError
 from eval.geometry import area
 from eval.types import Detections, Truth
 
-# The second scale is the larger one if a quarter of the boxes have under this share of the photo's side.
-_SMALL_SIDE, _LARGER, _SMALLER = 0.1, 1.375, 0.75
+_SMALLER, _LARGER, _LARGEST = 0.75, 1.375, 1.875  # times the canvas
+_SMALL_SIDE = 50  # pixels. A scale is too small if a quarter of the boxes have less
 
 
 class _Features(NamedTuple):
-    maps: list[np.ndarray]  # of the photo, and of its mirror image
+    maps: list[np.ndarray]  # of two views, since a single one is slow: see `start_backend`
+    is_mirrored: bool  # the second view. Otherwise it repeats the first
     size: Size  # of the photo, without padding
 
 
@@ -39,14 +40,15 @@ class Proposer:
         self._proposed.clear()
 
     def look_at(self, upcoming: Sequence[str], examples: Collection[Truth]) -> bool:
-        """Compute every photo's first scale and, unless the user is ahead, one's second. Return whether any is new."""
+        """Compute every photo's first scale and, unless the user is ahead, one's next. Return whether any is new."""
         self._features = {file: self._features.get(file, []) for file in upcoming}
         self._proposed.intersection_update(upcoming)
         added = [self._add_scale(file, 1) for file, scales in self._features.items() if not scales]
-        waiting = [file for file, scales in self._features.items() if len(scales) == 1]
+        wanted = _scales_for(examples, self._canvas)
+        waiting = [file for file, scales in self._features.items() if 0 < len(scales) < len(wanted)]
         if waiting and sum(added) < 2:
-            # The last one is the least likely to be on the page before this is done.
-            added.append(self._add_scale(waiting[-1], _second_scale(examples)))
+            file = waiting[-1]  # the least likely to be on the page before this is done
+            added.append(self._add_scale(file, wanted[len(self._features[file])]))
         return any(added)
 
     def new_proposals(self) -> Iterator[tuple[str, Detections]]:
@@ -54,28 +56,47 @@ class Proposer:
         for file, scales in self._features.items():
             if scales and file not in self._proposed:
                 self._proposed.add(file)
-                yield file, one_for_each_object([view for features in scales for view in self._candidates(features)])
+                # Beside two larger scales, the first only lowers the scores of small objects.
+                yield file, one_for_each_object([view for each in scales[-2:] for view in self._candidates(each)])
 
     def _add_scale(self, file: str, scale: float) -> bool:
         with suppress(InputError):  # the page says so when it gets there
             image, _ = resize_to_fit(read_image(file), Size(*(round(scale * side) for side in self._canvas)))
             size, cell = size_of(image), max(self._backbone.layout.strides)
             padding = [(0, 0), (0, -size.height % cell), (0, -size.width % cell), (0, 0)]
-            # Always two: see `start_backend`.
-            pair = np.stack([image, image[:, ::-1] if self._may_mirror else image])
-            maps = self._backbone.maps(np.pad(pair, padding, constant_values=PAD_VALUE))
-            self._features[file].append(_Features(maps, size))
+            is_mirrored = self._may_mirror and scale < _LARGEST
+            pair = np.pad([image, image[:, ::-1] if is_mirrored else image], padding, constant_values=PAD_VALUE)
+            maps = self._backbone.maps(pair) if scale < _LARGEST else self._maps_by_halves(pair[0])
+            self._features[file].append(_Features(maps, is_mirrored, size))
             self._proposed.discard(file)
             return True
         return False
 
+    def _maps_by_halves(self, image: np.ndarray) -> list[np.ndarray]:
+        """Return an image's maps twice, joined from two overlapping halves, since attention's cost is quadratic."""
+        axis, strides = int(np.argmax(image.shape[:2])), self._backbone.layout.strides
+        length, cell = image.shape[axis], max(strides)
+        seam = length // (2 * cell) * cell
+        start = seam - cell  # of the second half
+        halves = np.stack([image.take(range(length - start), axis), image.take(range(start, length), axis)])
+        maps = []
+        for (first, second), stride in zip(self._backbone.maps(halves), strides, strict=True):
+            parts = np.split(first, [seam // stride], axis)[0], np.split(second, [cell // stride], axis)[1]
+            maps.append(np.stack([np.concatenate(parts, axis)] * 2))
+        return maps
+
     def _candidates(self, features: _Features) -> list[Candidates]:
         boxes, scores = self._head.predict_on_batch(features.maps)
-        plain, mirrored = boxes / (features.size * 2)
-        restored = mirrored[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
-        return [Candidates(plain, scores[0]), Candidates(restored, scores[1])][: 1 + self._may_mirror]
+        first, second = boxes / (features.size * 2)
+        if features.is_mirrored:
+            second = second[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
+        return [Candidates(first, scores[0]), Candidates(second, scores[1])]
 
 
-def _second_scale(examples: Collection[Truth]) -> float:
-    sides = np.sqrt([each for truth in examples for each in area(truth.boxes)])
-    return _SMALLER if len(sides) and np.quantile(sides, 0.25) > _SMALL_SIDE else _LARGER
+def _scales_for(examples: Collection[Truth], canvas: Size) -> tuple[float, ...]:
+    """Return the scales at which to look, in turn: larger ones for as long as the boxes are small."""
+    sides = np.sqrt([each for truth in examples for each in area(truth.boxes)]) * max(canvas)
+    side = np.quantile(sides, 0.25) if len(sides) else _SMALL_SIDE
+    if side > _SMALL_SIDE:
+        return 1, _SMALLER
+    return (1, _LARGER) if side * _LARGER > _SMALL_SIDE else (1, _LARGER, _LARGEST)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import keras
 import numpy as np
 import pytest
+from keras import ops
 from PIL import Image
 
 from detection.labelling.fusion import Candidates, one_for_each_object
@@ -72,38 +73,47 @@ def test_views_vote_on_a_box_and_what_one_alone_sees_counts_half():
 
 
 class WhiteFinder:
-    """A backbone whose one map holds the box of an image's white part, and a head that reads it out."""
+    """A backbone whose maps mark an image's white part, and a head that gives the box around that."""
 
-    layout = SimpleNamespace(strides=[32])
+    layout = SimpleNamespace(strides=[1, 32])
 
     def __init__(self):
-        self.shapes, features = [], keras.Input((1, 5))
-        self.head = keras.Model([features], {"boxes": features[..., :4], "scores": features[..., 4:]})
+        self.shapes, maps = [], [keras.Input((None, None, 1)) for _ in self.layout.strides]
+        columns, rows = (ops.max(maps[0], axis) for axis in (1, 2))
+        x, y = (ops.cast(ops.argmax(marks, 1), "float32") for marks in (columns, rows))
+        boxes = ops.stack([x, y, x + ops.sum(columns, 1), y + ops.sum(rows, 1)], -1)
+        self.head = keras.Model(maps, {"boxes": boxes, "scores": 0.9 * ops.max(maps[1], (1, 2))[:, None]})
 
     def maps(self, images):
         self.shapes.append(images.shape[1:3])
-        places = [np.argwhere(image[..., 0].T > 200) for image in images]
-        return [np.float32([[[*each.min(axis=0), *each.max(axis=0) + 1, 0.9]] for each in places])]
+        return [np.float32(images[:, ::stride, ::stride, :1] > 200) for stride in self.layout.strides]
 
 
+@pytest.mark.parametrize("is_upright", [False, True])
 @pytest.mark.parametrize(
-    ("may_mirror", "side", "second_shape"),
-    [(True, 0.05, (288, 704)), (True, 0.5, (160, 384)), (False, 0.5, (160, 384))],
+    ("may_mirror", "side", "later_shapes"),
+    [
+        (True, 0.5, [(160, 384)]),
+        (False, 0.5, [(160, 384)]),
+        (True, 0.09, [(288, 704)]),
+        (True, 0.05, [(288, 704), (384, 512)]),
+    ],
 )
-def test_all_views_put_an_object_at_its_place_and_the_second_scale_suits_the_boxes(may_mirror, side, second_shape):
+def test_all_views_put_an_object_at_its_place_and_scales_suit_the_boxes(may_mirror, side, later_shapes, is_upright):
     pixels, finder = np.zeros((400, 1000, 3), np.uint8), WhiteFinder()
-    pixels[100:200, 100:300] = 255
+    pixels[100:200, 200:600] = 255  # across the seam between the halves
+    box = (0.25, 0.2, 0.5, 0.6) if is_upright else (0.2, 0.25, 0.6, 0.5)
     for name in ("a.png", "b.png"):
-        Image.fromarray(pixels).save(name)
+        Image.fromarray(pixels.swapaxes(0, int(is_upright))).save(name)
     proposer = Proposer(finder, finder.head, Size(512, 512), may_mirror=may_mirror)
-    for renewed in (["a.png", "b.png"], ["b.png"], ["a.png"], []):
+    for renewed in (["a.png", "b.png"], *[["b.png"]] * len(later_shapes), *[["a.png"]] * len(later_shapes), []):
         is_new = proposer.look_at(["a.png", "b.png", "missing.png"], [Truth.of([(0, 0, side, side)], [0])])
         assert is_new == bool(renewed)
         proposals = dict(proposer.new_proposals())
         assert list(proposals) == renewed
         for found in proposals.values():
-            np.testing.assert_allclose(found.boxes, [(0.1, 0.25, 0.3, 0.5)], atol=0.007)  # a pixel of the smallest view
+            np.testing.assert_allclose(found.boxes, [box], atol=0.007)  # a pixel of the smallest view
             assert found.scores.tolist() == pytest.approx([0.9])
     proposer.expire()
     assert len(dict(proposer.new_proposals())) == 2
-    assert finder.shapes == [(224, 512)] * 2 + [second_shape] * 2
+    assert [shape[:: -1 if is_upright else 1] for shape in finder.shapes] == [(224, 512)] * 2 + later_shapes * 2
