@@ -1,6 +1,6 @@
 """Trains the neck and head that `balanced` starts from, on those of `fast`, and writes them into the package.
 
-python recipes/pretraining/balanced.py PHOTOS DINOV2_FEATURES RUN_FOLDER MINUTES
+python recipes/pretraining/balanced.py PACKED_PHOTOS DINOV2_FEATURES RUN_FOLDER STEPS
 
 It also writes the scales of the backbone's channels. All fit only the MobileNetV4 weights that they were trained on,
 so run this again after fast.py.
@@ -27,10 +27,11 @@ from detection.data.batches.training import TrainingBatch
 _VIEWS_FOR_SCALES = 512
 
 
-def build(scales: np.ndarray) -> keras.Model:
+def build(scales: np.ndarray, class_count: int) -> keras.Model:
     """Return a network whose neck at first ignores DINOv2's channels, and so trains on from where `fast` is."""
     images = keras.Input((None, None, 3), name="images")
-    network = with_neck_and_head(BALANCED, images, BALANCED.backbone_spec.apply(BALANCED.backbone, "none", images))
+    backbone = keras.Model(images, BALANCED.backbone_spec.apply(BALANCED.backbone, "none", images))
+    network = with_neck_and_head(BALANCED, backbone, class_count)
     load_fasts_head(network, BALANCED)
     kernel = network.get_layer(BALANCED.lateral_layer.format(1)).kernel
     rescaled = kernel.numpy() / scales[:, None]
@@ -42,7 +43,7 @@ class Views:
     """The maps of both backbones, and the targets. Those of MobileNetV4 are computed when they are first needed."""
 
     def __init__(self, photos: Photos, dinov2_file: Path) -> None:
-        self._photos, self._dinov2 = photos, stored_features(dinov2_file)
+        self.photos, self._dinov2 = photos, stored_features(dinov2_file)
         self._mobilenet = build_backbone("mobilenetv4_small", weights="coco")
         shapes = [shape[1:] for shape in self._mobilenet.compute_output_shape((1, *CANVAS, 3))]
         self._store = FeatureStore(dinov2_file.parent, FeatureLayout(shapes[1:], STRIDES[1:]))
@@ -60,18 +61,18 @@ class Views:
         return [fine, np.concatenate([middle, self._dinov2[number]], axis=-1), coarse], self._targets[number]
 
     def _compute(self, numbers: range) -> None:
-        images, targets = self._photos.batch(numbers)
+        images, targets = self.photos.batch(numbers)
         maps = self._mobilenet.predict_on_batch(np.float32(images))[1:]
         for row, number in enumerate(numbers):
             self._store.write(number, np.concatenate([x[row].ravel() for x in maps]))
             self._targets[number] = {name: values[row] for name, values in targets.items()}
 
 
-def main(views: Views, folder: Path, minutes: float) -> None:
+def main(views: Views, folder: Path, steps: int) -> None:
     scales = 1 / np.std([views.view(number)[0][1] for number in range(_VIEWS_FOR_SCALES)], axis=(0, 1, 2), dtype=float)
     scales = scales.astype(np.float32)
     save_file({"scales": scales}, CHANNEL_SCALES)
-    network, stream = build(scales), views.shuffled()
+    network, stream = build(scales, views.photos.class_count), views.shuffled()
     head = BALANCED.split(network)[1]
 
     def next_batch(step: int) -> TrainingBatch:
@@ -80,9 +81,9 @@ def main(views: Views, folder: Path, minutes: float) -> None:
         by_channels = {x.shape[-1]: x for x in maps}
         return TrainingBatch([by_channels[x.shape[-1]] for x in head.inputs], targets)
 
-    fit(head, next_batch, folder, minutes, rate=2e-3, multipliers={})
+    fit(head, next_batch, folder, steps, rate=2e-3, multipliers={})
     save_head(network, BALANCED)
 
 
 if __name__ == "__main__":
-    main(Views(Photos(Path(sys.argv[1])), Path(sys.argv[2])), Path(sys.argv[3]), float(sys.argv[4]))
+    main(Views(Photos(Path(sys.argv[1])), Path(sys.argv[2])), Path(sys.argv[3]), int(sys.argv[4]))

@@ -1,6 +1,6 @@
 """Stores DINOv2's maps of the first views, for `balanced.py`. Run again, it goes on where it was.
 
-python recipes/pretraining/dinov2_features.py PHOTOS FILE VIEWS
+python recipes/pretraining/dinov2_features.py PACKED_PHOTOS FILE VIEWS
 """
 
 import math

@@ -1,8 +1,8 @@
 """Trains the detector that `fast` starts from, and writes its two files into the package.
 
-python recipes/pretraining/fast.py PHOTOS RUN_FOLDER MINUTES imagenet|coco
+python recipes/pretraining/fast.py PACKED_PHOTOS RUN_FOLDER STEPS imagenet|coco
 
-With `coco`, it goes on from those two files.
+With `coco`, it goes on from those two files. KERAS_BACKEND=jax works too, and can go on from the same RUN_FOLDER.
 """
 
 import sys
@@ -18,16 +18,18 @@ from safetensors.numpy import load_file, save_file
 from backbones import mobilenetv4
 from backbones.catalog import MOBILENETV4_COCO
 from detection.data.batches.training import TrainingBatch
+from detection.utils.boxes import Size
 
 _SPEC = FAST.backbone_spec
-_FIRST_VIEWS = {"imagenet": 10**6, "coco": 2 * 10**6}  # those below are left to `balanced`
+_FIRST_VIEWS = {"imagenet": 10**6, "coco": 10**7}  # those below are left to `balanced`
+_SIDES = (224, 320, 256, 224, 320, 256, 224, 320, 256, 384)  # of the canvas, step by step
+_RATE, _BACKBONE_MULTIPLIER = 2e-3, 0.2
 
 
-def build(start: str) -> keras.Model:
+def build(start: str, class_count: int) -> keras.Model:
     images = keras.Input((None, None, 3), name="images")
-    network = with_neck_and_head(
-        FAST, images, mobilenetv4.build(FAST.backbone, _SPEC.locate(start), images, live_norm=True)
-    )
+    maps = mobilenetv4.build(FAST.backbone, _SPEC.locate(start), images, live_norm=True)
+    network = with_neck_and_head(FAST, keras.Model(images, maps), class_count)
     if start == "coco":
         load_fasts_head(network, FAST)
     for layer in FAST.backbone_layers(network, _SPEC.frozen_stages):
@@ -50,15 +52,16 @@ def save(network: keras.Model) -> None:
     save_head(network, FAST)
 
 
-def main(photos: Photos, folder: Path, minutes: float, start: str) -> None:
+def main(photos: Photos, folder: Path, steps: int, start: str) -> None:
     def batch_at(step: int) -> TrainingBatch:
-        first = _FIRST_VIEWS[start] + step * BATCH_SIZE
-        return photos.batch(range(first, first + BATCH_SIZE))
+        first, side = _FIRST_VIEWS[start] + step * BATCH_SIZE, _SIDES[step % len(_SIDES)]
+        return photos.batch(range(first, first + BATCH_SIZE), Size(side, side))
 
-    network = build(start)
-    fit(network, batch_at, folder, minutes, rate=3e-3, multipliers=dict.fromkeys(FAST.lr_multipliers(network), 0.15))
+    network = build(start, photos.class_count)
+    multipliers = dict.fromkeys(FAST.lr_multipliers(network), _BACKBONE_MULTIPLIER)
+    fit(network, batch_at, folder, steps, rate=_RATE, multipliers=multipliers)
     save(network)
 
 
 if __name__ == "__main__":
-    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]), sys.argv[4])
+    main(Photos(Path(sys.argv[1])), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

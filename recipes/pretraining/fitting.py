@@ -1,9 +1,9 @@
-"""What the two pretrained detectors share: their neck and head, and a training loop that is timed and resumable."""
+"""What the two pretrained detectors share: their neck and head, and a training loop that can be resumed."""
 
-import itertools
 import time
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,36 +14,40 @@ from photos import OBJECT
 
 from backbones import STRIDES
 from detection.backend.hardware import cpu_has_bfloat16
-from detection.backend.tf.bfloat16 import bfloat16_convolutions
+from detection.backend.private import all_layers
 from detection.data.batches.training import TrainingBatch
 from detection.model.losses import detection_losses
 from detection.model.network import build_network
 from detection.model.optimizer import DetectorMuon
 from detection.model.spec import PRETRAINED_HEADS, ModelSpec
 from detection.utils.parallel import map_ahead
+from detection.utils.storage import atomic
 
 FAST = ModelSpec(backbone="mobilenetv4_small", weights="coco")
 BALANCED = ModelSpec(backbone="dinov2_hybrid", weights="lvd142m")
 BATCH_SIZE = 16
 _WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.8  # the rate is constant until then, so a run can be lengthened before its decay begins
+_DECAY_SHARE = 0.3  # of the steps. The rate is constant before, so a run can be lengthened until then
 _SAVE_EVERY = 100
 
 
-def with_neck_and_head(spec: ModelSpec, images: keras.KerasTensor, maps: list[keras.KerasTensor]) -> keras.Model:
-    return build_network(spec, keras.Model(images, maps), STRIDES, OBJECT + 1)
+def with_neck_and_head(spec: ModelSpec, backbone: keras.Model, class_count: int) -> keras.Model:
+    return build_network(spec, backbone, STRIDES, class_count)
 
 
 def load_fasts_head(network: keras.Model, spec: ModelSpec) -> None:
-    """Input channels that `fast` lacks get weights of zero."""
+    """Input channels that `fast` lacks get weights of zero, and classes that it lacks those of "an object"."""
     with np.load(FAST.pretrained_head) as tensors:
         for name, variable in spec.head_weights(network).items():
-            missing = np.subtract(variable.shape, tensors[name].shape)
-            variable.assign(np.pad(tensors[name].astype(np.float32), [(0, count) for count in missing]))
+            missing = [(0, count) for count in np.subtract(variable.shape, tensors[name].shape)]
+            mode = "edge" if name.startswith(spec.class_layer) else "constant"
+            variable.assign(np.pad(tensors[name].astype(np.float32), missing, mode))
 
 
 def save_head(network: keras.Model, spec: ModelSpec) -> None:
     tensors = {name: variable.numpy() for name, variable in spec.head_weights(network).items()}
+    for name in (f"{spec.class_layer}/kernel", f"{spec.class_layer}/bias"):
+        tensors[name] = tensors[name][..., : OBJECT + 1]  # without the other domains' classes
     # Batch norm's variances can exceed what half precision holds.
     halved = {name: x.astype(np.float16) if x.ndim > 1 else x for name, x in tensors.items()}
     np.savez_compressed(PRETRAINED_HEADS / spec.head_file_name, **halved)
@@ -67,36 +71,65 @@ def fit(
     network: keras.Model,
     batch_at: Callable[[int], TrainingBatch],
     folder: Path,
-    minutes: float,
+    steps: int,
     *,
     rate: float,
     multipliers: Mapping[int, float],
 ) -> None:
-    """`multipliers` of the rate are by a variable's id."""
-    model = Trainee(network)
-    rates = [multipliers.get(id(each), 1.0) for each in model.trainable_variables]
-    model.compile(optimizer=DetectorMuon(learning_rate=rate, rate_shares=rates))
-    model.optimizer.build(model.trainable_variables)
-    variables, checkpoint = [*network.weights, *model.optimizer.variables], folder / "checkpoint.npz"
-    seconds, losses = 0.0, []
-    folder.mkdir(parents=True, exist_ok=True)
-    if checkpoint.exists():
-        seconds, *values = np.load(checkpoint).values()
-        for variable, value in zip(variables, values, strict=True):
-            variable.assign(value)
-    began = time.monotonic() - seconds
-    first = int(model.optimizer.iterations)
-    for step, batch in enumerate(map_ahead(batch_at, itertools.count(first), 1), first):
-        seconds = time.monotonic() - began
-        left = 1 - seconds / (60 * minutes)
-        if left <= 0 or step % _SAVE_EVERY == 0:
-            np.savez(draft := folder / "draft.npz", seconds, *(variable.numpy() for variable in variables))
-            draft.replace(checkpoint)
-            print(f"step {step}, {seconds / 60:.1f} min, loss {np.mean(losses or np.nan):.3f}", flush=True)
+    """Train up to step `steps`, from the checkpoint in `folder` if there is one. `multipliers` are by variable id."""
+    rates = [multipliers.get(id(each), 1.0) for each in network.trainable_variables]
+    optimizer = DetectorMuon(learning_rate=rate, rate_shares=rates)
+    optimizer.build(network.trainable_variables)
+    checkpoint = Checkpoint(folder, network, optimizer)
+    checkpoint.restore()
+
+    @cache
+    def trainee_for(shapes: tuple) -> Trainee:
+        """The loss needs fixed shapes, and Keras would trace one model for all sizes."""
+        model = Trainee(network)
+        model.compile(optimizer=optimizer)
+        return model
+
+    first, losses, began = int(optimizer.iterations), [], time.monotonic()
+    for step, batch in enumerate(map_ahead(batch_at, range(first, steps), 1), first):
+        decayed = max(0, 1 - (1 - step / steps) / _DECAY_SHARE) ** 0.5  # quick at first, as in Hägele et al. 2024
+        optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1 - decayed)
+        with _fastest_precision():
+            losses.append(trainee_for(batch.targets["ignored"].shape).train_on_batch(*batch))
+        if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
+            checkpoint.save()
+            print(f"step {step + 1}, {(time.monotonic() - began) / 60:.1f} min, loss {np.mean(losses):.3f}", flush=True)
             losses.clear()
-        if left <= 0:
-            return
-        decay = 1 - max(0, 1 - left / _DECAY_SHARE) ** 0.5  # quick at first, as in Hägele et al. 2024
-        model.optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, decay)
-        with bfloat16_convolutions() if cpu_has_bfloat16() else nullcontext():
-            losses.append(model.train_on_batch(*batch))
+
+
+def _fastest_precision() -> AbstractContextManager[None]:
+    if keras.backend.backend() != "tensorflow" or not cpu_has_bfloat16():
+        return nullcontext()
+    from detection.backend.tf.bfloat16 import bfloat16_convolutions
+
+    return bfloat16_convolutions()
+
+
+class Checkpoint:
+    """The network's and the optimizer's variables by name, so that any backend can go on from them."""
+
+    def __init__(self, folder: Path, network: keras.Model, optimizer: DetectorMuon) -> None:
+        self._file = folder / "checkpoint.npz"
+        self._variables = {"step": optimizer.iterations}
+        for layer in all_layers(network):
+            for variable in () if isinstance(layer, keras.Model) else layer.weights:
+                name = f"{layer.name}/{variable.name}"
+                self._variables[name] = variable
+                if variable.trainable:
+                    momentum, velocity = optimizer.moments_of(variable)
+                    self._variables |= {f"{name}/momentum": momentum, f"{name}/velocity": velocity}
+
+    def restore(self) -> None:
+        if self._file.exists():
+            with np.load(self._file) as stored:
+                for name, variable in self._variables.items():
+                    variable.assign(stored[name])
+
+    def save(self) -> None:
+        with atomic(self._file) as draft:
+            np.savez(draft, **{name: variable.numpy() for name, variable in self._variables.items()})

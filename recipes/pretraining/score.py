@@ -6,7 +6,7 @@ from pathlib import Path
 
 import _backend  # noqa: F401
 import numpy as np
-from photos import held_out_photos
+from pack import held_out_photos
 
 from boxwright import build_models, load, make_dataset
 from detection.config.coco_classes import COCO_CLASSES
