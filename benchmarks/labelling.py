@@ -18,8 +18,9 @@ from common import DATA, command, row
 from peers import DATASETS
 
 from boxwright import load_dataset
+from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
-from eval.types import Detections, ImageResult, Truth
+from eval.types import ImageResult
 
 
 class Page:
@@ -40,11 +41,14 @@ class Page:
         return number, self.call("GET", f"photos/{number}")
 
 
-def corrections(truth: Truth, photo: dict) -> tuple[int, int, int, int]:
+def corrections(truth: Instances, photo: dict) -> tuple[int, int, int, int]:
     """Return the boxes, those left to draw, the proposals to delete, and how many of both just have a wrong class."""
     shown = [each for each in photo["proposals"] or () if each["score"] >= photo["threshold"]]
-    found = Detections.of(*([each[key] for each in shown] for key in ("corners", "score", "label")))
-    classless = Truth.of(truth.boxes, 0 * truth.labels), Detections(found.boxes, found.scores, 0 * found.labels)
+    found = Instances.detected(*([each[key] for each in shown] for key in ("corners", "score", "label")))
+    classless = (
+        Instances.of(truth.boxes, 0 * truth.labels),
+        Instances.detected(found.boxes, found.scores, 0 * found.labels),
+    )
     hits, placed = (int((judge(ImageResult(*pair), 0.5) == HIT).sum()) for pair in ((truth, found), classless))
     return len(truth), len(truth) - hits, len(shown) - hits, placed - hits
 
@@ -61,7 +65,7 @@ def label(name: str, folder: Path, photos: int, seconds: float, among: int | Non
     records = dataset.split("train")
     for number, record in enumerate(itertools.islice(itertools.cycle(records), among or len(records))):
         (link := folder / "photos" / f"{number // len(records)}_{Path(record.path).name}").symlink_to(record.path)
-        truths[link.name] = Truth.of(record.targets.boxes / (record.size * 2), record.targets.labels)
+        truths[link.name] = Instances.of(record.targets.boxes / (record.size * 2), record.targets.labels)
     words = [
         "label",
         folder / "photos",

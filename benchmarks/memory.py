@@ -16,10 +16,10 @@ from detection.data.formats.sample import draw_scene
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
 from detection.utils.boxes import Size
-from eval.types import Truth
+from eval.instances import Instances
 
 
-def write_coco(folder: Path, truths: list[Truth], size: Size, class_count: int) -> Path:
+def write_coco(folder: Path, truths: list[Instances], size: Size, class_count: int) -> Path:
     """Every image is a link to one picture, which is decoded again for each."""
     folder.mkdir()
     Image.fromarray(draw_scene(size, np.random.default_rng(0))[0]).save(folder / "0.jpg")
@@ -45,7 +45,7 @@ def epochs(scratch: Path) -> None:
 def crowded(scratch: Path) -> None:
     corners = np.array([(12 * x, 12 * y) for x in range(50) for y in range(40)])
     for count in (20, 2000):
-        truth = Truth.of(np.hstack([corners, corners + 10])[:count], [0] * count)
+        truth = Instances.of(np.hstack([corners, corners + 10])[:count], [0] * count)
         data = write_coco(scratch / str(count), [truth], Size(640, 480), 1)
         options = {"epochs": 1, "steps_per_epoch": 5, "evaluation": False, "snapshots": False, "verbose": 0}
         train("coco", data, backbone="compact", snapshot_path=scratch / f"run{count}", **options)
@@ -53,7 +53,7 @@ def crowded(scratch: Path) -> None:
 
 
 def evaluation(scratch: Path) -> None:
-    truths = [Truth.of([[10, 10, 200, 200]], [number % 80]) for number in range(5000)]
+    truths = [Instances.of([[10, 10, 200, 200]], [number % 80]) for number in range(5000)]
     few, many = (write_coco(scratch / str(count), truths[:count], Size(640, 480), 80) for count in (80, 5000))
     options = {"epochs": 1, "steps_per_epoch": 1, "evaluation": False, "verbose": 0, "image_size": 64}
     detector = load(train("coco", few, backbone="compact", snapshot_path=scratch / "run", **options).folder)
@@ -63,7 +63,7 @@ def evaluation(scratch: Path) -> None:
 
 
 def features(scratch: Path) -> None:
-    truth = Truth.of([[10, 10, 200, 200]], [0])
+    truth = Instances.of([[10, 10, 200, 200]], [0])
     many, few = (write_coco(scratch / str(count), [truth] * count, Size(640, 480), 1) for count in (5000, 40))
     options = {"epochs": 1, "steps_per_epoch": 300, "views": 1, "val_data": few}
     train("coco", many, preset="balanced", snapshot_path=scratch / "run", **options)

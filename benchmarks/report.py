@@ -27,12 +27,13 @@ from eval.analysis.comparison import compare
 from eval.analysis.figures import analyze
 from eval.analysis.matching import match
 from eval.geometry import iou
+from eval.instances import Instances
 from eval.scoring import EvalConfig, score
-from eval.types import Detections, ImageResult, Truth
+from eval.types import ImageResult
 
 
 def simulated_image(
-    random: np.random.Generator, classes: int, detections: int, truth: Truth | None = None
+    random: np.random.Generator, classes: int, detections: int, truth: Instances | None = None
 ) -> ImageResult:
     """A detector whose errors in one image go together, as real ones do."""
 
@@ -41,7 +42,7 @@ def simulated_image(
         return np.hstack([corners, corners + random.uniform(15, 140, (count, 2))])
 
     count, hardness = min(random.poisson(7), detections), random.uniform(0.3, 1.7)
-    truth = Truth.of(boxes(count), random.integers(classes, size=count)) if truth is None else truth
+    truth = Instances.of(boxes(count), random.integers(classes, size=count)) if truth is None else truth
     seen = truth[random.random(len(truth)) > 0.12 * hardness]
     near = seen.boxes + random.normal(0, 0.06 * hardness, seen.boxes.shape) * np.tile(
         seen.boxes[:, 2:] - seen.boxes[:, :2], 2
@@ -49,7 +50,7 @@ def simulated_image(
     false = detections - len(seen)
     scores = [*random.beta(4, 2 * hardness, len(seen)), *random.beta(hardness, 8, false)]
     labels = [*seen.labels, *random.integers(classes, size=false)]
-    return ImageResult(truth, Detections.of(np.vstack([near, boxes(false)]), scores, labels))
+    return ImageResult(truth, Instances.detected(np.vstack([near, boxes(false)]), scores, labels))
 
 
 def cost(folder: Path) -> None:

@@ -18,33 +18,36 @@ from common import row
 from detection.inference.prediction import UNSURE_SHARE, Prediction
 from detection.inference.sources import Frame
 from detection.inference.tracking import Tracker
-from eval.types import Detections
+from eval.instances import Instances
 
 _PEERS = ("supervision==0.30.0", "trackeval==1.3.0", "tabulate")  # the last supervision that has a tracker
 _THRESHOLD = 0.6  # ByteTrack's own for MOT17
 Tracks = tuple[list[list[float]], int]  # rows of frame, id, x1, y1, x2, y2; and the objects that were counted
 
 
-def read_frames(sequence: Path) -> tuple[float, list[Detections]]:
+def read_frames(sequence: Path) -> tuple[float, list[Instances]]:
     (settings := configparser.ConfigParser()).read(sequence / "seqinfo.ini")
     table, about = np.loadtxt(sequence / "det/det.txt", delimiter=","), settings["Sequence"]
     table = table[np.argsort(-table[:, 6], kind="stable")]
-    found = Detections.of(np.hstack([table[:, 2:4], table[:, 2:4] + table[:, 4:6]]), table[:, 6], np.zeros(len(table)))
+    found = Instances.detected(
+        np.hstack([table[:, 2:4], table[:, 2:4] + table[:, 4:6]]), table[:, 6], np.zeros(len(table))
+    )
     return about.getfloat("frameRate"), [found[table[:, 0] == 1 + index] for index in range(about.getint("seqLength"))]
 
 
-def by_boxwright(rate: float, frames: list[Detections]) -> Tracks:
+def by_boxwright(rate: float, frames: list[Instances]) -> Tracks:
     tracker, rows = Tracker(), []
     for number, found in enumerate(frames, 1):
         sure, weak = found[found.scores >= _THRESHOLD], found[found.scores < _THRESHOLD]
-        arrays = {"boxes": sure.boxes, "scores": sure.scores, "labels": sure.labels, "class_names": ["person"]}
         unsure = weak[weak.scores >= UNSURE_SHARE * _THRESHOLD]
-        tracked = tracker(Prediction(**arrays, unsure=unsure, source=Frame(None, rate=rate)))
+        tracked = tracker(
+            Prediction(instances=sure, class_names=["person"], unsure=unsure, source=Frame(None, rate=rate))
+        )
         rows += [[number, each.track, *each.box] for each in tracked]
     return rows, tracker.unique_counts().total()
 
 
-def by_supervision(rate: float, frames: list[Detections], **options: float) -> Tracks:
+def by_supervision(rate: float, frames: list[Instances], **options: float) -> Tracks:
     import supervision
 
     tracker, rows = supervision.ByteTrack(frame_rate=rate, **options), []

@@ -6,7 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from eval.types import Batch, EvaluationGenerator, ImageId, Truth, View
+from eval.instances import Instances
+from eval.types import Batch, EvaluationGenerator, ImageId, View
 
 _METHODS = (
     *("size", "num_classes", "has_label", "label_to_name"),
@@ -43,17 +44,17 @@ class _RetinaNetAdapter:
             view = View(image_id=image_id, truth=truth, scale=(float(scale), float(scale)), window=window)
             yield Batch(np.asarray(image, keras.config.floatx())[None], [view])
 
-    def _truth(self, index: int) -> tuple[ImageId, Truth]:
+    def _truth(self, index: int) -> tuple[ImageId, Instances]:
         labelled = self._source.load_annotations(index)
-        return index, Truth.of(labelled["bboxes"], labelled["labels"], difficult=labelled.get("difficult"))
+        return index, Instances.of(labelled["bboxes"], labelled["labels"], difficult=labelled.get("difficult"))
 
-    def _coco_truth(self, index: int) -> tuple[ImageId, Truth]:
+    def _coco_truth(self, index: int) -> tuple[ImageId, Instances]:
         """`load_annotations` leaves out crowds and areas, which the official figures need."""
         source, image_id = self._source, self._source.image_ids[index]
         labels = {source.label_to_coco_label(n): n for n in range(source.num_classes()) if source.has_label(n)}
         rows = [row for row in source.coco.imgToAnns.get(image_id, []) if row["category_id"] in labels]
         boxes = np.array([row["bbox"] for row in rows], np.float64).reshape(-1, 4)
-        return image_id, Truth.of(
+        return image_id, Instances.of(
             np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
             [labels[row["category_id"]] for row in rows],
             iscrowd=[row.get("iscrowd", 0) for row in rows],

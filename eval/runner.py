@@ -6,25 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from eval.instances import Instances
 from eval.tiles import Tile, merge_tiles
-from eval.types import Batch, DetectionModel, Detections, ImageId, ImageResult, Results, Truth
+from eval.types import Batch, DetectionModel, ImageId, ImageResult, Results
 
 
-def unpack(outputs: Any) -> list[Detections]:
+def unpack(outputs: Any) -> list[Instances]:
     """A model's padded outputs, by name or by position, as the detections of each image."""
     parts = [outputs[name] for name in ("boxes", "scores", "labels")] if isinstance(outputs, Mapping) else outputs[:3]
-    images = [Detections.of(*image) for image in zip(*map(np.asarray, parts), strict=True)]
+    images = [Instances.detected(*image) for image in zip(*map(np.asarray, parts), strict=True)]
     return [found[(found.labels >= 0) & np.isfinite(found.scores + found.boxes.sum(axis=1))] for found in images]
 
 
 def collect(model: DetectionModel, batches: Iterable[Batch]) -> Results:
     """Only boxes are kept, so memory does not grow with the images. Several views of one image are merged."""
-    truths: dict[ImageId, Truth] = {}
+    truths: dict[ImageId, Instances] = {}
     tiles: dict[ImageId, list[Tile]] = defaultdict(list)
     for images, views in batches:
         # A model that is mirrored on several devices answers once for each.
         for view, found in zip(views, unpack(model(images))[: len(views)], strict=True):
             truths[view.image_id] = view.truth
-            placed = Detections(view.to_original(found.boxes), found.scores, found.labels)
+            placed = found.with_boxes(view.to_original(found.boxes))
             tiles[view.image_id].append(Tile(view.window, placed[~np.isin(found.labels, view.unlabelled)]))
     return {key: ImageResult(truth, merge_tiles(tiles[key])) for key, truth in truths.items()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eval.geometry import iou
-from eval.types import Detections
+from eval.instances import Instances
 
 EDGE_MARGIN = 0.01  # of the tile's side: a box that ends this near a seam may go on behind it
 SAME_OBJECT_IOU = 0.5
@@ -16,10 +16,10 @@ _OUTWARD = np.array([-1, -1, 1, 1])
 
 class Tile(NamedTuple):
     window: tuple[int, int, int, int]
-    detections: Detections  # in the whole image's pixels
+    detections: Instances  # in the whole image's pixels
 
 
-def merge_tiles(tiles: Sequence[Tile]) -> Detections:
+def merge_tiles(tiles: Sequence[Tile]) -> Instances:
     if len(tiles) == 1:
         return tiles[0].detections
     windows = np.array([tile.window for tile in tiles], np.float64)
@@ -33,9 +33,7 @@ def merge_tiles(tiles: Sequence[Tile]) -> Detections:
         keep = ~(cut & _inside(tile.detections.boxes[:, None], interiors[others]).any(axis=1))
         parts.append(tile.detections[keep])
         cuts.append(cut[keep])
-    found = Detections(
-        *(np.concatenate([getattr(each, name) for each in parts]) for name in ("boxes", "scores", "labels"))
-    )
+    found = Instances.concatenate(parts)
     owners, order = np.repeat(np.arange(len(tiles)), list(map(len, parts))), np.argsort(-found.scores, kind="stable")
     return _absorb_doubles(found[order], owners[order], np.concatenate(cuts)[order], windows, neighbours)
 
@@ -57,8 +55,8 @@ def _inside(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
 
 
 def _absorb_doubles(
-    found: Detections, owners: np.ndarray, cut: np.ndarray, windows: np.ndarray, neighbours: Sequence[np.ndarray]
-) -> Detections:
+    found: Instances, owners: np.ndarray, cut: np.ndarray, windows: np.ndarray, neighbours: Sequence[np.ndarray]
+) -> Instances:
     """Greedy, from the highest score down. Two detections are compared only where both tiles could see."""
     boxes, alive = found.boxes.copy(), np.ones(len(found), bool)
     members = np.split(np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(windows)).cumsum()[:-1])
@@ -80,7 +78,7 @@ def _absorb_doubles(
             if cut[index] and len(doubles) and found.scores[doubles[0]] >= TRUSTED_SCORE_SHARE * found.scores[index]:
                 boxes[index], seen = _union(boxes[index], boxes[doubles[0]]), _union(seen, windows[tile])
                 near = np.union1d(near, neighbours[tile])
-    return Detections(boxes, found.scores, found.labels)[alive]
+    return found.with_boxes(boxes)[alive]
 
 
 def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -22,7 +22,8 @@ from detection.config.parsing import make_options, validate_options
 from detection.data.splits import loading
 from detection.training.plan import UserParts
 from detection.training.run import prepare_run
-from eval.types import Detections, ImageResult, Truth
+from eval.instances import Instances
+from eval.types import ImageResult
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -155,13 +156,13 @@ def random_results(seed, images=12, classes=3):
         count = random.integers(0, 7)
         corners = random.integers(0, 12, (count, 2)) * 10.0
         boxes = np.hstack([corners, corners + random.integers(1, 14, (count, 2)) * 10])
-        truth = Truth.of(boxes, random.integers(classes, size=count), iscrowd=random.random(count) < 0.15)
+        truth = Instances.of(boxes, random.integers(classes, size=count), iscrowd=random.random(count) < 0.15)
         picks = random.integers(count, size=2 * count) if count else np.zeros(0, int)
         labels = np.where(
             random.random(len(picks)) < 0.85, truth.labels[picks], random.integers(classes, size=len(picks))
         )
         moved = boxes[picks] + random.integers(-1, 2, (len(picks), 4)) * 4
-        results[key] = ImageResult(truth, Detections.of(moved, random.integers(1, 10, len(picks)) / 10, labels))
+        results[key] = ImageResult(truth, Instances.detected(moved, random.integers(1, 10, len(picks)) / 10, labels))
     return results
 
 

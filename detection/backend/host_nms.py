@@ -33,7 +33,7 @@ def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict
         points, classes = np.divmod(slots, class_count)
         low, high = all_boxes[points, :2], np.maximum(all_boxes[points, 2:], all_boxes[points, :2])
         groups = classes * (not facts.class_agnostic)
-        kept = survivors(np.hstack([low, high]), groups, facts.nms_threshold)[: card.max_detections]
+        kept = non_max_suppression(np.hstack([low, high]), groups, facts.nms_threshold)[: card.max_detections]
         boxes[row, : len(kept)] = np.hstack([low, high])[kept]
         scores[row, : len(kept)], labels[row, : len(kept)] = all_scores[slots[kept]], classes[kept]
     return {
@@ -44,7 +44,7 @@ def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict
     }
 
 
-def survivors(boxes: np.ndarray, groups: np.ndarray, iou_threshold: float) -> np.ndarray:
+def non_max_suppression(boxes: np.ndarray, groups: np.ndarray, iou_threshold: float) -> np.ndarray:
     """Return the indices that greedy NMS keeps within each group, of boxes [N, 4] that come with the best first."""
     # As in the graph: ranks break ties, and no box is empty.
     sized, ranks = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - boxes[:, :2], 0.25)]), range(len(boxes), 0, -1)

@@ -12,7 +12,6 @@ from detection.data.batches.training import TrainingBatches
 from detection.report.drawing import draw_comparison, draw_truth, grid, save_picture
 from eval.analysis.figures import FALLBACK_THRESHOLD
 from eval.callback import EvaluationCallback, is_evaluated_epoch
-from eval.types import Truth
 
 _TRAINING_SAMPLES = 16
 _VALIDATION_IMAGES = 6
@@ -31,8 +30,8 @@ class TrainingPictures(keras.callbacks.Callback):
             return
         pictures = []
         for position in range(_TRAINING_SAMPLES):
-            image, boxes, labels, ignored = self._batches.sample(*divmod(position, self._batches.batch_size))
-            pictures.append(draw_truth(image, Truth.of(boxes, labels, difficult=ignored), self._class_names, _SIDE))
+            image, instances = self._batches.sample(*divmod(position, self._batches.batch_size))
+            pictures.append(draw_truth(image, instances, self._class_names, _SIDE))
         save_picture(self._path, grid(pictures, columns=4))
 
 

@@ -15,7 +15,8 @@ from detection.data.problems import Problem
 from detection.data.splits.names import usual_split_name
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError, suggest
-from eval.types import ImageId, Truth
+from eval.instances import Instances
+from eval.types import ImageId
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +39,11 @@ class Record:
     name: str  # unique in the dataset: the image's path below the dataset's folder
     path: str | None  # None where the image is no file, was not found, or was not looked for
     source: str  # the annotation file
-    truth: Truth  # as written, for scoring
+    truth: Instances  # as written, for scoring
     places: np.ndarray  # [boxes] the line, object or annotation number of each box in `source`
     size: Size | None = None  # as stated, until the image is inspected; then the upright image's
     id: ImageId = ""  # what a detections file calls this image
-    repaired: Truth | None = None  # only where repairs changed something
+    repaired: Instances | None = None  # only where repairs changed something
     digest: str = ""  # of the image file's bytes, or else of its pixels
     group: str = ""  # shared by near-duplicates
     loader: Callable[[int], np.ndarray] | None = None  # for an image that is no file
@@ -59,7 +60,7 @@ class Record:
         return np.array([self.listed_classes is None or name in self.listed_classes for name in class_names], bool)
 
     @property
-    def targets(self) -> Truth:
+    def targets(self) -> Instances:
         """The labels to train on and to convert."""
         return self.truth if self.repaired is None else self.repaired
 
@@ -124,12 +125,11 @@ class Dataset:
         before = range(len(table)) if self.written_labels is None else self.written_labels
         self.written_labels = [int(table[label]) if label >= 0 else -1 for label in before]
 
-        def relabelled(truth: Truth) -> Truth:
-            return replace(truth, labels=table[truth.labels])[table[truth.labels] >= 0]
-
         for record in () if np.array_equal(table, np.arange(len(table))) else self.every_record():
             record.places = record.places[table[record.truth.labels] >= 0]
-            record.truth, record.repaired = relabelled(record.truth), record.repaired and relabelled(record.repaired)
+            record.truth = record.truth.relabelled(table)
+            if record.repaired is not None:
+                record.repaired = record.repaired.relabelled(table)
 
     def split_names(self, wanted: Iterable[str]) -> list[str]:
         """The dataset's own names for these: "valid" and "val2017" mean "val"."""

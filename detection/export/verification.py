@@ -16,8 +16,8 @@ from detection.model.prediction_model import PredictionModel
 from detection.utils.boxes import PAD_VALUE, Size, letterbox, size_of
 from detection.utils.errors import RunError
 from eval.geometry import iou
+from eval.instances import Instances
 from eval.runner import collect, unpack
-from eval.types import Detections, Truth
 
 # A score may be off by the first, a box by the second, in the network's pixels.
 _TOLERANCES = {None: (0.01, 0.5), "fp16": (0.02, 1.5), "int8": (0.25, 12.0)}
@@ -70,7 +70,7 @@ def _large_probes(tile: Size, pictures: Sequence[np.ndarray]) -> Iterator[np.nda
 
 def _compare_merged(runtime: Runtime, image: np.ndarray, tile: Size) -> tuple[np.ndarray, np.ndarray]:
     """Compare the graph's tiling with that of `predict`, on the file's own tiles, which have been verified."""
-    views = views_of(image, tile, tile, image_id=0, truth=Truth.of([], []))
+    views = views_of(image, tile, tile, image_id=0, truth=Instances.of([], []))
     got, merged = unpack(outputs := runtime(image[None]))[0], collect(runtime, batches_of(views, 1))[0].detections
     wanted, (score_slack, box_slack) = merged[: outputs["labels"].shape[1]], _TOLERANCES[None]
     same = (got.labels[:, None] == wanted.labels) & (np.abs(got.scores[:, None] - wanted.scores) <= score_slack)
@@ -99,8 +99,8 @@ def _check_form(outputs: dict[str, np.ndarray], batch: int, card: Card) -> None:
 
 
 def _compare(
-    got: Detections,
-    wanted: Detections,
+    got: Instances,
+    wanted: Instances,
     boxes: np.ndarray,
     scores: np.ndarray,
     zoom: float,

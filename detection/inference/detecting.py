@@ -8,15 +8,16 @@ from detection.data.batches.tiling import batches_of, views_of
 from detection.inference.runtimes import Runtime
 from detection.inference.sources import Frame
 from detection.utils.boxes import Size, size_of
+from eval.instances import Instances
 from eval.runner import collect, unpack
-from eval.types import DetectionModel, Detections, Truth
+from eval.types import DetectionModel
 
 _BATCH_PIXELS = 8_000_000
 
 
 def detect_in_frames(
     runtime: Runtime, model: DetectionModel, frames: Iterable[Frame], tile: Size | None, batch_size: int
-) -> Iterator[tuple[Frame, Detections]]:
+) -> Iterator[tuple[Frame, Instances]]:
     """Yield each frame with all its detections. `model` is `runtime`, or wraps it."""
     # A graph that tiles by itself gets views too, so that --tile means the same for every file.
     needs_views = tile or runtime.fixed_size or (runtime.card.export and runtime.card.export.merged_detections)
@@ -47,8 +48,8 @@ def _batches(frames: Iterable[Frame], batch_size: int) -> Iterator[list[Frame]]:
 
 def _through_views(
     model: DetectionModel, frames: Sequence[Frame], canvas: Size | None, tile: Size | None, batch_size: int
-) -> list[Detections]:
-    nothing = Truth.of([], [])
+) -> list[Instances]:
+    nothing = Instances.of([], [])
     views = (
         each
         for n, frame in enumerate(frames)

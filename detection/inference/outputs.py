@@ -20,7 +20,7 @@ from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.storage import atomic, claimed, explained_write_errors, may_replace
-from eval.types import Truth
+from eval.instances import Instances
 
 DEFAULT_FOLDER = Path("predictions")
 
@@ -106,7 +106,7 @@ class Outputs(ExitStack):
         pixels, file = prediction.source.pixels(), prediction.file if prediction.frame is None else None
         name = stem + (Path(file).suffix if file else ".jpg")
         _write(folder / name, Path(file).read_bytes() if file else as_jpeg(pixels, 95))
-        truth = Truth.of(prediction.boxes, prediction.labels)
+        truth = Instances.of(prediction.boxes, prediction.labels)
         self.labelled.append(Labelled(name, size_of(pixels), truth, self._model_name))
 
     def _end_video(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, get_type_hints
 
 import numpy as np
 
-from detection.backend.host_nms import survivors
+from detection.backend.host_nms import non_max_suppression
 from detection.config.card import Card
 from detection.config.parsing import checked, fraction, refuse_other_options
 from detection.data.formats.table import LABEL_WRITERS
@@ -27,7 +27,7 @@ from detection.inference.video_writing import CODECS
 from detection.utils import console
 from detection.utils.boxes import NMS_THRESHOLD
 from detection.utils.errors import InputError, Terminated, suggest
-from eval.types import Detections
+from eval.instances import Instances
 
 
 class PredictOptions(TypedDict, total=False):
@@ -112,15 +112,14 @@ class Pipeline:
             prediction = self._chosen(frame, found)
             yield self.tracker(prediction) if self.tracker else prediction
 
-    def _chosen(self, frame: Frame, found: Detections) -> Prediction:
+    def _chosen(self, frame: Frame, found: Instances) -> Prediction:
         found = found[found.scores >= UNSURE_SHARE * self.threshold].relabelled(self._labels)
         if self._nms_threshold is not None:
             groups = found.labels * (not self._given.get("class_agnostic"))
-            found = found[survivors(found.boxes, groups, self._nms_threshold)]
+            found = found[non_max_suppression(found.boxes, groups, self._nms_threshold)]
         found = found[: None if self._tile else self._cap]
         sure, unsure = found[found.scores >= self.threshold], found[found.scores < self.threshold]
-        arrays: dict[str, Any] = {"boxes": sure.boxes, "scores": sure.scores, "labels": sure.labels}
-        return Prediction(**arrays, unsure=unsure, class_names=self.class_names, source=frame)
+        return Prediction(instances=sure, unsure=unsure, class_names=self.class_names, source=frame)
 
     def _open_outputs(self, sources: Sequence[Source]) -> Outputs:
         given = self._given

@@ -14,7 +14,7 @@ from detection.inference.sources import Frame
 from detection.report.drawing import DRAWN_MARK, as_jpeg, draw_detections
 from detection.utils.errors import InputError, require_extra
 from detection.utils.storage import atomic
-from eval.types import Detections
+from eval.instances import Instances
 
 if TYPE_CHECKING:
     import supervision
@@ -41,16 +41,6 @@ class DrawOptions(TypedDict, total=False):
     long_side: int | None
 
 
-class Names(list[str]):
-    """A list of class names that gives a mask when it is compared with one name."""
-
-    def __eq__(self, other: object) -> Any:
-        return np.array([name == other for name in self], bool) if isinstance(other, str) else super().__eq__(other)
-
-    def __ne__(self, other: object) -> Any:
-        return ~(self == other) if isinstance(other, str) else super().__ne__(other)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Prediction:
     """One image's detections, the most confident first.
@@ -59,24 +49,37 @@ class Prediction:
     again, as in `found[found.names == "cat"]` or `found[found.scores > 0.8]`. A notebook shows it as a picture.
 
     Attributes:
-        boxes: [N, 4] x1, y1, x2, y2 in the upright image's pixels.
-        scores: [N] from 0 to 1.
-        labels: [N] indices into the class names: the detector's, or those that `classes` chose.
-        tracks: With `track=True`, [N] each object's id; else None.
         unique_counts: With `track=True`, the objects of each class so far, each counted once; else None.
         reason: With `pick`, why this image is worth labelling; else None.
     """
 
-    boxes: np.ndarray
-    scores: np.ndarray
-    labels: np.ndarray
-    tracks: np.ndarray | None = None
     unique_counts: Mapping[str, int] | None = None
     reason: str | None = None
-    # The rest is not public.
+    # The other fields are not public.
+    instances: Instances
+    unsure: Instances = field(default_factory=Instances.detected)
     class_names: Sequence[str]
     source: Frame
-    unsure: Detections = field(default_factory=Detections.of)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """[N, 4] x1, y1, x2, y2 in the upright image's pixels."""
+        return self.instances.boxes
+
+    @property
+    def scores(self) -> np.ndarray:
+        """[N] from 0 to 1."""
+        return self.instances.scores
+
+    @property
+    def labels(self) -> np.ndarray:
+        """[N] indices into the class names: the detector's, or those that `classes` chose."""
+        return self.instances.labels
+
+    @property
+    def tracks(self) -> np.ndarray | None:
+        """With `track=True`, [N] each object's id; else None."""
+        return self.instances.tracks
 
     @property
     def file(self) -> str | None:
@@ -89,9 +92,9 @@ class Prediction:
         return self.source.index
 
     @property
-    def names(self) -> Names:
-        """Each detection's class name, as a list. `names == "cat"` gives a mask."""
-        return Names(self.class_names[label] for label in self.labels)
+    def names(self) -> np.ndarray:
+        """[N] each detection's class name. `names == "cat"` gives a mask."""
+        return np.array(self.class_names, object)[self.labels]
 
     @property
     def counts(self) -> Counter[str]:
@@ -121,12 +124,12 @@ class Prediction:
             raise InputError(f"A mask needs one entry for each of the {len(self)} detections, and this is {index!r}.")
         if rows.ndim == 0:
             return next(iter(self[[rows]]))
-        tracks = None if self.tracks is None else self.tracks[rows]
-        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows], tracks=tracks)
+        return replace(self, instances=self.instances[rows])
 
     def __repr__(self) -> str:
-        place = f" in {self.file}" * bool(self.file) + f", frame {self.frame}" * (self.frame is not None)
-        return f"<Prediction{place}: {listed(self.counts)}>"
+        file = f" in {self.file}" if self.file else ""
+        frame = "" if self.frame is None else f", frame {self.frame}"
+        return f"<Prediction{file}{frame}: {listed(self.counts)}>"
 
     def _repr_jpeg_(self) -> bytes:
         image = self.draw()
@@ -141,9 +144,8 @@ class Prediction:
             thickness: Of the lines, in pixels. By default it suits the objects' size.
             long_side: Scale the picture to this many pixels.
         """
-        found = Detections(self.boxes, self.scores, self.labels)
         banner = "" if self.unique_counts is None else f"Counted: {listed(self.unique_counts)}"
-        return draw_detections(self.source.pixels(), found, self.class_names, self.tracks, banner, **options)
+        return draw_detections(self.source.pixels(), self.instances, self.class_names, banner, **options)
 
     def save(self, path: str | os.PathLike[str], **options: Unpack[DrawOptions]) -> Path:
         """Write what `draw(**options)` gives to an image file, in the format of its suffix, and return its path."""

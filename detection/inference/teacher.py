@@ -15,7 +15,8 @@ from detection.utils import console
 from detection.utils.errors import InputError
 from eval.analysis.threshold import suggested_threshold
 from eval.geometry import iou
-from eval.types import Detections, ImageResult, Truth
+from eval.instances import Instances
+from eval.types import ImageResult
 
 _VALIDATION_IMAGES = 200
 _ENOUGH_BOXES = 10  # for a class to have a threshold of its own
@@ -39,9 +40,9 @@ class Teacher:
             self._refuse_other_classes(dataset)
         self.thresholds = self._choose_thresholds(dataset)
 
-    def label(self, records: Sequence[Record]) -> dict[str, Truth]:
+    def label(self, records: Sequence[Record]) -> dict[str, Instances]:
         """Return each image's boxes by its digest. Those that the teacher is unsure of are marked as difficult."""
-        labels: dict[str, Truth] = {}
+        labels: dict[str, Instances] = {}
         for start in range(0, len(records), _IMAGES_AT_ONCE):
             part = records[start : start + _IMAGES_AT_ONCE]
             title = f"The teacher labels images {start + 1:,} to {start + len(part):,} of {len(records):,}"
@@ -49,15 +50,15 @@ class Teacher:
             labels |= {record.digest: self._truth(found) for record, found in self._detect(part, "Teaching").items()}
         return labels
 
-    def _truth(self, found: Detections) -> Truth:
+    def _truth(self, found: Instances) -> Instances:
         found = found[(found.scores >= UNSURE_SHARE * self.thresholds[found.labels])]
         found = found[(found.boxes[:, 2:] - found.boxes[:, :2] >= 1).all(axis=1)]
         is_sure = found.scores >= self.thresholds[found.labels]
         # A weaker box on an object that is a target anyway would only hide the background around it.
         kept = is_sure | (iou(found.boxes, found.boxes[is_sure]).max(axis=1, initial=0) < _SAME_OBJECT_IOU)
-        return Truth.of(found.boxes.round(2), found.labels, difficult=~is_sure)[kept]
+        return Instances.of(found.boxes.round(2), found.labels, difficult=~is_sure)[kept]
 
-    def _detect(self, records: Sequence[Record], title: str) -> dict[Record, Detections]:
+    def _detect(self, records: Sequence[Record], title: str) -> dict[Record, Instances]:
         names = [self.class_names[label] if label >= 0 else "" for label in self._labels]
         results = run_model(self._runtime, records, names, tile=self._runtime.card.tile, title=title)
         found = {record: results[key].detections for record, key in result_keys(records).items()}

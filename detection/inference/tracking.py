@@ -15,6 +15,7 @@ from detection.inference.motion import Motion
 from detection.inference.prediction import Prediction
 from detection.utils import console
 from eval.geometry import iou
+from eval.instances import Instances
 
 # Each holds as whichever is longer.
 _SECONDS_REMEMBERED, _FRAMES_REMEMBERED = 1, 5
@@ -56,8 +57,8 @@ class Tracker:
         for track in self._tracks:
             track.motion.advance()
             track.missed += 1
-        boxes = np.concatenate([prediction.boxes, prediction.unsure.boxes])
-        scores = np.concatenate([prediction.scores, prediction.unsure.scores])
+        found = Instances.concatenate([prediction.instances, prediction.unsure])
+        boxes, scores = found.boxes, found.scores
         matched = self._match(boxes, scores, len(prediction))
         for index, track in matched.items():
             track.motion.observe(boxes[index])
@@ -71,7 +72,9 @@ class Tracker:
         memory = max(_FRAMES_REMEMBERED, _SECONDS_REMEMBERED * prediction.source.rate)
         self._end_tracks(lambda track: track.missed > (memory if self._is_confirmed(track) else _FRAMES_UNCONFIRMED))
         ids = np.array([matched[index].id for index in range(len(prediction))], np.int64)
-        return replace(prediction, tracks=ids, unique_counts=self.unique_counts())
+        return replace(
+            prediction, instances=replace(prediction.instances, tracks=ids), unique_counts=self.unique_counts()
+        )
 
     def unique_counts(self) -> Counter[str]:
         return self._ended + Counter(track.name for track in self._tracks if self._is_confirmed(track))

@@ -1,52 +1,52 @@
-"""Joins a model's overlapping boxes, of all classes and from several views of a photo, as one proposal an object."""
+"""Joins a model's overlapping boxes, of all classes and from several passes over a photo, as one proposal an object."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from detection.backend.host_nms import survivors
+from detection.backend.host_nms import non_max_suppression
 from eval.geometry import iou
-from eval.types import Detections
+from eval.instances import Instances
 
 _LEAST_SCORE = 0.05
 _SAME_OBJECT_IOU, _VOTING_IOU = 0.5, 0.6
-_MOST_CANDIDATES, _MOST_OBJECTS = 2000, 300  # of a view, and of the photo
+_MOST_CANDIDATES, _MOST_OBJECTS = 2000, 300  # of a pass, and of the photo
 
 
-class Candidates(NamedTuple):
-    boxes: np.ndarray  # [N, 4], in fractions of the photo
-    scores: np.ndarray  # [N, classes]
+def candidates(boxes: np.ndarray, class_scores: np.ndarray) -> Instances:
+    """Return the boxes that may matter, with the best first.
 
-    def best(self) -> "Candidates":
-        """Return those that may matter, cut to the photo, with the best first."""
-        boxes, sums = self.boxes.clip(0, 1), self.scores.sum(axis=1)
-        kept = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] > 1e-4).all(axis=1) & (sums >= _LEAST_SCORE))
-        kept = kept[np.argsort(-sums[kept], kind="stable")[:_MOST_CANDIDATES]]
-        return Candidates(boxes[kept], self.scores[kept])
-
-
-def one_for_each_object(views: Sequence[Candidates]) -> Detections:
-    """Suppress across classes and views, and let the boxes around each survivor vote on its place.
-
-    Its scores are the mean over the views, so what only one of them sees counts for less. They are joined as the chance
-    of any class, since an object whose class is in doubt is no less there.
+    Args:
+        boxes: [N, 4] in fractions of the photo, to which they are cut.
+        class_scores: [N, classes]. A box's score is their sum.
     """
-    views = [view.best() for view in views]
-    boxes, scores = Candidates(*map(np.concatenate, zip(*views, strict=True))).best()
-    if not len(boxes):
-        return Detections.of([], [], [])
-    kept = boxes[survivors(boxes * 10_000, np.zeros(len(boxes), int), _SAME_OBJECT_IOU)[:_MOST_OBJECTS]]
-    votes = (iou(kept, boxes) > _VOTING_IOU) * scores.sum(axis=1) ** 2
-    by_class = np.mean([_scores_of(kept, view) for view in views], axis=0)
-    places, chances = votes @ boxes / votes.sum(axis=1, keepdims=True), 1 - (1 - by_class).prod(axis=1)
-    found = Detections.of(places, chances, by_class.argmax(axis=1))[np.argsort(-chances, kind="stable")]
+    boxes, sums = boxes.clip(0, 1), class_scores.sum(axis=1)
+    found = Instances(boxes, class_scores.argmax(axis=1), scores=sums, class_scores=class_scores)
+    has_area = (boxes[:, 2:] - boxes[:, :2] > 1e-4).all(axis=1)
+    return found[has_area & (sums >= _LEAST_SCORE)].by_score()[:_MOST_CANDIDATES]
+
+
+def one_for_each_object(passes: Sequence[Instances]) -> Instances:
+    """Suppress the `candidates` of all passes across classes, and let the boxes around each survivor vote on its place.
+
+    Its scores are the mean over the passes, so what only one of them sees counts for less. They are joined as the
+    chance of any class, since an object whose class is in doubt is no less there.
+    """
+    pooled = Instances.concatenate(passes).by_score()[:_MOST_CANDIDATES]
+    if not len(pooled):
+        return Instances.detected()
+    kept = non_max_suppression(pooled.boxes * 10_000, np.zeros(len(pooled), int), _SAME_OBJECT_IOU)
+    objects = pooled.boxes[kept[:_MOST_OBJECTS]]
+    votes = (iou(objects, pooled.boxes) > _VOTING_IOU) * pooled.scores**2
+    boxes = votes @ pooled.boxes / votes.sum(axis=1, keepdims=True)
+    by_class = np.mean([_scores_of(objects, each) for each in passes], axis=0)
+    found = Instances.detected(boxes, 1 - (1 - by_class).prod(axis=1), by_class.argmax(axis=1)).by_score()
     return found[found.scores >= _LEAST_SCORE]
 
 
-def _scores_of(objects: np.ndarray, view: Candidates) -> np.ndarray:
-    """Return [objects, classes]: the view's highest. A box counts only for the first object that it covers."""
-    is_same = iou(objects, view.boxes) > _SAME_OBJECT_IOU
-    highest = np.zeros((len(objects), view.scores.shape[1]))
-    np.maximum.at(highest, is_same.argmax(axis=0), view.scores * is_same.max(axis=0)[:, None])
+def _scores_of(objects: np.ndarray, found: Instances) -> np.ndarray:
+    """Return [objects, classes]: the highest of one pass. A box counts only for the first object that it covers."""
+    is_same = iou(objects, found.boxes) > _SAME_OBJECT_IOU
+    highest = np.zeros((len(objects), found.class_scores.shape[1]))
+    np.maximum.at(highest, is_same.argmax(axis=0), found.class_scores * is_same.max(axis=0)[:, None])
     return highest

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from eval.types import Detections, Truth
+from eval.instances import Instances
 
 MODEL_FILE = "model.keras"
 LEARNER, GIVEN_MODEL = "learner", "--model"  # the two that propose
@@ -12,14 +12,14 @@ LEARNER, GIVEN_MODEL = "learner", "--model"  # the two that propose
 class Assignment:
     class_names: tuple[str, ...]
     upcoming: list[str]  # to make proposals for, the most urgent first
-    changed: dict[str, Truth | None]  # accepted since the last assignment; None for one that was taken back
+    changed: dict[str, Instances | None]  # accepted since the last assignment; None for one that was taken back
     threshold: float  # the learner's, for its card
     is_last: bool = False  # save, with these class names, and end
 
 
 @dataclass(kw_only=True)
 class Report:
-    proposals: dict[tuple[str, str], Detections] = field(default_factory=dict)  # by proposer and file
+    proposals: dict[tuple[str, str], Instances] = field(default_factory=dict)  # by proposer and file
     thresholds: dict[str, float] = field(default_factory=dict)  # to start from, by proposer
     learnt_from: int = 0  # photos, if it has learnt since the last report
     is_resting: bool = False  # whether it had nothing to do

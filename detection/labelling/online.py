@@ -26,7 +26,7 @@ from detection.training.learner import Learner
 from detection.training.plan import UserParts, make_plan
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from eval.types import Detections, Truth
+from eval.instances import Instances
 
 _CANVAS = Size(512, 512)  # above the preset's: with few photos, small objects gain more from pixels than from steps
 # Half the preset's rate, and none of its channel dropout: on a few dozen varied photos, that proposes better.
@@ -42,7 +42,7 @@ class OnlineLearner:
     """Goes on from the folder's model, if there is one."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._examples = folder, dict[str, Truth]()
+        self._folder, self._examples = folder, dict[str, Instances]()
         self._assignment = Assignment(class_names=(), upcoming=[], changed={}, threshold=0)
         self._learner: Learner | None = None
         self._rounds_left, self._steps = 0, 0
@@ -87,7 +87,7 @@ class OnlineLearner:
         """Compute features of the upcoming photos, and return whether there were any to compute."""
         return bool(self._learner) and self._proposer.look_at(self._assignment.upcoming, self._examples.values())
 
-    def new_proposals(self) -> Iterator[tuple[str, Detections]]:
+    def new_proposals(self) -> Iterator[tuple[str, Instances]]:
         """Yield them for the photos that it has looked at, and that have none from the present weights."""
         if self._learner and self._is_trained:
             yield from self._proposer.new_proposals()

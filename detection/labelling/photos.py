@@ -19,7 +19,7 @@ from detection.report.drawing import as_jpeg
 from detection.utils import console
 from detection.utils.boxes import Size, fitted_size, size_of
 from detection.utils.errors import InputError
-from eval.types import Truth
+from eval.instances import Instances
 
 PREVIEW_SIDE = 2000
 FULL_SIDE = 12_000  # browsers refuse pictures that are much larger
@@ -38,8 +38,8 @@ class Labels(msgspec.Struct, frozen=True, kw_only=True):
     boxes: tuple[Box, ...] = ()
     dismissed: tuple[Box, ...] = ()  # proposals that were deleted, and must not come back
 
-    def truth(self) -> Truth:
-        return Truth.of([box.corners for box in self.boxes], [box.label for box in self.boxes])
+    def truth(self) -> Instances:
+        return Instances.of([box.corners for box in self.boxes], [box.label for box in self.boxes])
 
 
 @dataclass(eq=False)

@@ -12,8 +12,9 @@ from detection.labelling.order import PhotoOrder
 from detection.labelling.photos import Box, Labels, Photo
 from detection.labelling.proposals import MATCH_IOU, Proposals
 from detection.labelling.store import LabelStore
+from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
-from eval.types import Detections, ImageResult
+from eval.types import ImageResult
 
 _SCORED_PHOTOS = 20
 
@@ -59,7 +60,9 @@ class Project:
         is_first_verdict = labels.status == "accepted" and not (before or match)
         if is_first_verdict and proposed is not None:
             shown = Labels(boxes=tuple(proposed)).truth()
-            verdicts = judge(ImageResult(truth, Detections(shown.boxes, np.ones(len(shown)), shown.labels)), MATCH_IOU)
+            verdicts = judge(
+                ImageResult(truth, Instances.detected(shown.boxes, np.ones(len(shown)), shown.labels)), MATCH_IOU
+            )
             match = int((verdicts == HIT).sum()), len(shown), len(truth)
         self.store.save(photo, labels, match)
         if is_first_verdict:

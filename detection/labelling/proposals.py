@@ -14,8 +14,9 @@ import numpy as np
 from detection.labelling import worker
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
 from detection.utils import console
+from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
-from eval.types import Detections, ImageResult, Truth
+from eval.types import ImageResult
 
 MATCH_IOU = 0.5
 _FIRST_THRESHOLD, _THRESHOLD_RANGE = 0.45, (0.2, 0.8)
@@ -30,8 +31,8 @@ class Proposals:
 
     def __init__(self, folder: Path, model: str | None, wanted: Callable[[], tuple[Sequence[str], list[str]]]) -> None:
         self._wanted, self._lock = wanted, threading.RLock()
-        self._found: dict[tuple[str, str], Detections] = {}
-        self._changed: dict[str, Truth | None] = {}
+        self._found: dict[tuple[str, str], Instances] = {}
+        self._changed: dict[str, Instances | None] = {}
         self._results: dict[str, deque[ImageResult]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self._first_thresholds = defaultdict[str, float](lambda: _FIRST_THRESHOLD)
         self._state, self._failure, self._learnt_from, self._learnt_at = "loading", "", 0, 0.0
@@ -45,7 +46,7 @@ class Proposals:
         self._thread = threading.Thread(target=self._answer_worker, daemon=True)
         self._thread.start()
 
-    def of(self, file: str) -> tuple[Detections | None, float]:
+    def of(self, file: str) -> tuple[Instances | None, float]:
         """Return the proposals of whoever did better lately, and the score from which to show them."""
         with self._lock:
             ready = [proposer for proposer in (GIVEN_MODEL, LEARNER) if (proposer, file) in self._found]
@@ -54,14 +55,14 @@ class Proposals:
                 ready.sort(key=lambda proposer: -_best_threshold(list(self._results[proposer])[-count:])[1])
             return (self._found[ready[0], file], self._threshold(ready[0])) if ready else (None, _FIRST_THRESHOLD)
 
-    def judge(self, file: str, truth: Truth) -> None:
+    def judge(self, file: str, truth: Instances) -> None:
         """Compare the proposals for a photo that the learner has not seen with what the user made of it."""
         with self._lock:
             for proposer in (GIVEN_MODEL, LEARNER):
                 if (found := self._found.pop((proposer, file), None)) is not None:
                     self._results[proposer].append(ImageResult(truth, found))
 
-    def teach(self, file: str, truth: Truth | None) -> None:
+    def teach(self, file: str, truth: Instances | None) -> None:
         with self._lock:
             self._changed[file] = truth
             self._state = "learning" if self._state == "resting" else self._state

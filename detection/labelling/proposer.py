@@ -8,20 +8,20 @@ import keras
 import numpy as np
 
 from detection.data.images import read_image
-from detection.labelling.fusion import Candidates, one_for_each_object
+from detection.labelling.fusion import candidates, one_for_each_object
 from detection.training.frozen_backbone import FrozenBackbone
 from detection.utils.boxes import PAD_VALUE, Size, resize_to_fit, size_of
 from detection.utils.errors import InputError
 from eval.geometry import area
-from eval.types import Detections, Truth
+from eval.instances import Instances
 
 _SMALLER, _LARGER, _LARGEST = 0.75, 1.375, 1.875  # times the canvas
 _SMALL_SIDE = 50  # pixels. A scale is too small if a quarter of the boxes have less
 
 
 class _Features(NamedTuple):
-    maps: list[np.ndarray]  # of two views, since a single one is slow: see `start_backend`
-    is_mirrored: bool  # the second view. Otherwise it repeats the first
+    maps: list[np.ndarray]  # of two images, since a single one is slow: see `start_backend`
+    is_mirrored: bool  # the second image. Otherwise it repeats the first
     size: Size  # of the photo, without padding
 
 
@@ -39,7 +39,7 @@ class Proposer:
         """Note that the head has new weights."""
         self._proposed.clear()
 
-    def look_at(self, upcoming: Sequence[str], examples: Collection[Truth]) -> bool:
+    def look_at(self, upcoming: Sequence[str], examples: Collection[Instances]) -> bool:
         """Compute every photo's first scale and, unless the user is ahead, one's next. Return whether any is new."""
         self._features = {file: self._features.get(file, []) for file in upcoming}
         self._proposed.intersection_update(upcoming)
@@ -51,13 +51,13 @@ class Proposer:
             added.append(self._add_scale(file, wanted[len(self._features[file])]))
         return any(added)
 
-    def new_proposals(self) -> Iterator[tuple[str, Detections]]:
+    def new_proposals(self) -> Iterator[tuple[str, Instances]]:
         """Yield them for the photos that have none from the present weights and scales."""
         for file, scales in self._features.items():
             if scales and file not in self._proposed:
                 self._proposed.add(file)
                 # Beside two larger scales, the first only lowers the scores of small objects.
-                yield file, one_for_each_object([view for each in scales[-2:] for view in self._candidates(each)])
+                yield file, one_for_each_object([found for each in scales[-2:] for found in self._candidates(each)])
 
     def _add_scale(self, file: str, scale: float) -> bool:
         with suppress(InputError):  # the page says so when it gets there
@@ -85,15 +85,15 @@ class Proposer:
             maps.append(np.stack([np.concatenate(parts, axis)] * 2))
         return maps
 
-    def _candidates(self, features: _Features) -> list[Candidates]:
+    def _candidates(self, features: _Features) -> list[Instances]:
         boxes, scores = self._head.predict_on_batch(features.maps)
         first, second = boxes / (features.size * 2)
         if features.is_mirrored:
             second = second[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
-        return [Candidates(first, scores[0]), Candidates(second, scores[1])]
+        return [candidates(first, scores[0]), candidates(second, scores[1])]
 
 
-def _scales_for(examples: Collection[Truth], canvas: Size) -> tuple[float, ...]:
+def _scales_for(examples: Collection[Instances], canvas: Size) -> tuple[float, ...]:
     """Return the scales at which to look, in turn: larger ones for as long as the boxes are small."""
     sides = np.sqrt([each for truth in examples for each in area(truth.boxes)]) * max(canvas)
     side = np.quantile(sides, 0.25) if len(sides) else _SMALL_SIDE

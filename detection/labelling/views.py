@@ -15,7 +15,7 @@ from detection.training.frozen_backbone import FrozenBackbone
 from detection.training.stored_features import extent_of, features_in_own_shape
 from detection.utils.boxes import Size, resize_to_fit, size_of
 from detection.utils.errors import InputError
-from eval.types import Truth
+from eval.instances import Instances
 
 _CAPACITY, _MOST_OF_ONE_PHOTO = 600, 16
 _BOX_SLOTS = 128  # fixed, so that the training step is traced once
@@ -35,7 +35,7 @@ class ViewStore:
         self._records.pop(file, None)
         del self._made[file]
 
-    def add(self, examples: dict[str, Truth], how: Augmentation, count: int) -> None:
+    def add(self, examples: dict[str, Instances], how: Augmentation, count: int) -> None:
         """Compute so many views, each of the photo that has the fewest. One that cannot be read leaves `examples`."""
         chosen: list[tuple[str, Sample]] = []
         stored = Counter(file for file, _ in self._slots.values())
@@ -54,7 +54,7 @@ class ViewStore:
         for number, features in features_in_own_shape(self._backbone, images, extents):
             file, sample = chosen[number]
             self._features.write(slot := self._free_slot(file), features)
-            self._slots[slot] = file, StoredView(*sample[1:], extents[number])
+            self._slots[slot] = file, StoredView(sample.instances, extents[number])
 
     def batches(self, how: Augmentation, batch_size: int, seed: int) -> FeatureBatches | None:
         """Return batches of the views that are stored now."""
@@ -67,8 +67,8 @@ class ViewStore:
     def _pixels(self, records: Sequence[Record], how: Augmentation, batch_size: int, seed: int) -> TrainingBatches:
         return TrainingBatches(records, self._canvas, batch_size=batch_size, seed=seed, augmentation=how)
 
-    def _record(self, file: str, fractions: Truth) -> Record:
-        truth = Truth.of(fractions.boxes * (size_of(self._fitted_image(file)) * 2), fractions.labels)
+    def _record(self, file: str, fractions: Instances) -> Record:
+        truth = fractions.with_boxes(fractions.boxes * (size_of(self._fitted_image(file)) * 2))
         about: dict[str, Any] = {"name": file, "path": file, "source": "", "places": truth.labels}
         return Record(**about, truth=truth, loader=lambda pixel_rule: self._fitted_image(file))
 

@@ -20,7 +20,7 @@ from detection.inference.detecting import detect_in_frames
 from detection.inference.evaluation import choose_threshold
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import Frame
-from detection.labelling.fusion import Candidates, one_for_each_object
+from detection.labelling.fusion import candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
 from detection.utils import console
 from detection.utils.boxes import size_of
@@ -139,6 +139,6 @@ class _GivenModel:
         ((_, found),) = detect_in_frames(runtime, runtime, [frame], card.tile, 1)
         found = found.relabelled(self._labels)
         by_class = np.eye(len(names))[found.labels] * found.scores[:, None]
-        candidates = Candidates(found.boxes / (size_of(frame.pixels()) * 2), by_class)
-        report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([candidates])
+        only_pass = candidates(found.boxes / (size_of(frame.pixels()) * 2), by_class)
+        report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([only_pass])
         report.thresholds[GIVEN_MODEL] = choose_threshold(runtime, None)

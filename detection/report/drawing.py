@@ -12,8 +12,9 @@ from PIL import Image, ImageDraw
 from detection.report.captions import Colour, Mark, write_banner, write_captions
 from detection.utils.storage import atomic, explained_write_errors
 from eval.geometry import area
+from eval.instances import Instances
 from eval.metrics.voc import FALSE_ALARM, judge
-from eval.types import Detections, ImageResult, Truth
+from eval.types import ImageResult
 
 # The three that tell verdicts apart stay distinct under the common kinds of colour blindness.
 LABEL_COLOUR, HIT_COLOUR, FALSE_COLOUR, IGNORED_COLOUR = (255, 255, 255), (0, 170, 255), (255, 110, 0), (150, 150, 150)
@@ -58,7 +59,9 @@ def draw(
     return np.array(picture)
 
 
-def draw_truth(image: np.ndarray, truth: Truth, class_names: Sequence[str], long_side: int | None = None) -> np.ndarray:
+def draw_truth(
+    image: np.ndarray, truth: Instances, class_names: Sequence[str], long_side: int | None = None
+) -> np.ndarray:
     marks = [
         Mark(box, IGNORED_COLOUR if ignored else class_colour(label), class_names[label])
         for box, label, ignored in zip(truth.boxes, truth.labels, truth.ignored, strict=True)
@@ -68,9 +71,8 @@ def draw_truth(image: np.ndarray, truth: Truth, class_names: Sequence[str], long
 
 def draw_detections(
     image: np.ndarray,
-    found: Detections,
+    found: Instances,
     class_names: Sequence[str],
-    tracks: np.ndarray | None = None,
     banner: str = "",
     *,
     captions: bool = True,
@@ -78,10 +80,15 @@ def draw_detections(
     thickness: int | None = None,
     long_side: int | None = None,
 ) -> np.ndarray:
-    details = [f"{score:.2f}" * scores for score in found.scores] if tracks is None else [f"#{each}" for each in tracks]
-    rows = list(zip(found.boxes, found.labels, details, strict=True))[::-1]  # the best ends up on top
-    marks = [Mark(box, class_colour(label), class_names[label] * captions, detail) for box, label, detail in rows]
-    return draw(image, marks, long_side, thickness=thickness, banner=banner * captions)
+    marks = []
+    for index in reversed(range(len(found))):  # the best ends up on top
+        label, detail = found.labels[index], ""
+        if found.tracks is not None:
+            detail = f"#{found.tracks[index]}"
+        elif scores:
+            detail = f"{found.scores[index]:.2f}"
+        marks.append(Mark(found.boxes[index], class_colour(label), class_names[label] if captions else "", detail))
+    return draw(image, marks, long_side, thickness=thickness, banner=banner if captions else "")
 
 
 def draw_comparison(

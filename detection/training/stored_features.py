@@ -139,7 +139,7 @@ def _store_views(
         extents = [extent_of(sample.image) for sample in chunk]
         for number, features in features_in_own_shape(backbone, [sample.image for sample in chunk], extents):
             store.write(len(views) + number, features)
-        views += [StoredView(*sample[1:], extent) for sample, extent in zip(chunk, extents, strict=True)]
+        views += [StoredView(sample.instances, extent) for sample, extent in zip(chunk, extents, strict=True)]
         times.append(time.monotonic())
         if len(times) - 1 == min(math.ceil(count / _CHUNK), _TIMED_CHUNKS):
             possible = seconds * len(chunk) / max(times[-1] - times[-2], 1e-3)

@@ -25,7 +25,7 @@ from detection.report.drawing import as_jpeg
 from detection.utils import console
 from detection.utils.errors import InputError, explained_failure
 from detection.utils.storage import atomic, explained_write_errors, scratch_folder
-from eval.types import Truth
+from eval.instances import Instances
 
 TEACHER_FILE = "teacher.json"
 _FRAMES_A_SECOND = 2  # more would be near-duplicates
@@ -69,7 +69,7 @@ class Teaching:
         known = frozenset(labels.class_names).difference(labels.unknown_classes)
         for record in records:
             rows = np.reshape(labels.boxes[record.digest], (-1, 6))
-            record.truth = Truth.of(rows[:, :4], rows[:, 4], difficult=rows[:, 5])
+            record.truth = Instances.of(rows[:, :4], rows[:, 4], difficult=rows[:, 5])
             record.places, record.model_labelled = np.arange(len(rows)), True
             if not self._options.unlisted_as_background:
                 record.listed_classes = known

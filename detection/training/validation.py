@@ -9,8 +9,9 @@ from detection.backend.current import Strategy
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.training.interrupts import Interrupts
 from detection.training.plan import Plan
+from eval.instances import Instances
 from eval.runner import collect
-from eval.types import Batch, DetectionModel, Detections, ImageResult, Results
+from eval.types import Batch, DetectionModel, ImageResult, Results
 
 _TIMED_BATCHES, _REPORT_SECONDS_AN_IMAGE = 3, 0.003
 
@@ -62,6 +63,6 @@ class ValidationShard:
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
         by_image = np.split(rows, np.searchsorted(rows[:, 0], np.arange(1, len(keys))))
         return {
-            key: ImageResult(record.truth, Detections.of(part[:, 1:5], part[:, 5], part[:, 6]))
+            key: ImageResult(record.truth, Instances.detected(part[:, 1:5], part[:, 5], part[:, 6]))
             for (record, key), part in zip(keys.items(), by_image, strict=True)
         }

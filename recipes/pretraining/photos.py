@@ -11,6 +11,7 @@ from detection.config.coco_classes import COCO_CLASSES
 from detection.data.batches.augment import Augmentation, Sample, compose
 from detection.data.batches.training import TrainingBatch, stacked
 from detection.utils.boxes import Size, size_of
+from eval.instances import Instances
 
 CANVAS = Size(256, 256)
 OBJECT = len(COCO_CLASSES)  # the label that every box has besides its own. The other domains' classes follow it
@@ -58,11 +59,11 @@ class Photos:
         count = 4 if random.random() < _MOSAIC_SHARE else 1
         long_sides = max(canvas) * np.exp(random.uniform(*np.log(_SCALES[count]), count))
         parts = list(map(self._scaled, random.choice(self._sources[source], count), long_sides))
-        image, boxes, labels, ignored = compose(parts, canvas, _AUGMENTATION, random)
-        ignored |= (boxes[:, 2:] - boxes[:, :2]).max(axis=1) < 4
-        ignored |= np.cumsum(~ignored) > _MOST_BOXES
-        twice = np.tile(boxes, (2, 1)), np.append(labels, np.full_like(labels, OBJECT)), np.tile(ignored, 2)
-        return Sample(image, *twice), source
+        image, instances = compose(parts, canvas, _AUGMENTATION, random)
+        instances = instances.ignoring((instances.boxes[:, 2:] - instances.boxes[:, :2]).max(axis=1) < 4)
+        instances = instances.ignoring(np.cumsum(~instances.ignored) > _MOST_BOXES)
+        as_objects = instances.relabelled(np.full(self.class_count, OBJECT))
+        return Sample(image, Instances.concatenate([instances, as_objects])), source
 
     def _scaled(self, index: int, long_side: float) -> Sample:
         image = cv2.imdecode(self._jpegs[index], cv2.IMREAD_COLOR_RGB)
@@ -71,7 +72,7 @@ class Photos:
             scale *= _SQUARE_SCALE
         image = cv2.resize(image, None, fx=scale, fy=scale)
         boxes = self._boxes[index] * np.tile(size_of(image), 2)
-        return Sample(image, boxes, self._labels[index], self._difficult[index])
+        return Sample(image, Instances.of(boxes, self._labels[index], difficult=self._difficult[index]))
 
 
 def _split(values: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:

@@ -7,8 +7,8 @@ import tensorflow as tf
 from detection.backend.tf.tiling import detect_in_tiles
 from detection.data.batches.tiling import batches_of, views_of
 from detection.utils.boxes import Size
+from eval.instances import Instances
 from eval.runner import collect, unpack
-from eval.types import Truth
 
 pytestmark = pytest.mark.tensorflow
 
@@ -46,7 +46,7 @@ def test_the_graph_merges_as_the_host_does(graph, seed):
         (x, y), (w, h) = random.integers((width, height)), random.integers(4, 40 + 80 * (number % 4 == 0), 2)
         bits[y : y + h, x : x + w] += 2**number
     image = np.uint8(np.dstack([bits % 256, bits // 256, 0 * bits]))
-    views = views_of(image, TILE, TILE, image_id=0, truth=Truth.of([], []))
+    views = views_of(image, TILE, TILE, image_id=0, truth=Instances.of([], []))
     wanted, (got,) = collect(find_rectangles, batches_of(views, 1))[0].detections, unpack(graph(image[None]))
     assert len(wanted) >= 8
     rows = [sorted(np.column_stack([each.labels, each.boxes, each.scores]).tolist()) for each in (got, wanted)]

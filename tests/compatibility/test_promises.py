@@ -39,7 +39,7 @@ def test_a_program_that_uses_every_released_name(shapes):
 def test_stored_models_give_the_answers_that_they_gave(stored, model):
     answers, detector = json.loads((stored / "answers.json").read_text()), load(stored / model)
     found = detector.predict(stored / "data/0.png")
-    assert found.names == [each["label"] for each in answers["detections"]] != []
+    assert found.names.tolist() == [each["label"] for each in answers["detections"]] != []
     np.testing.assert_allclose(found.boxes, [each["box"] for each in answers["detections"]], atol=0.02)
     np.testing.assert_allclose(found.scores, [each["score"] for each in answers["detections"]], atol=1e-4)
     assert detector.evaluate("voc", stored / "data")["mAP"] == answers["mAP"]

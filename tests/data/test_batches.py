@@ -10,6 +10,7 @@ from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
 from detection.utils.boxes import Size
 from detection.utils.parallel import map_ahead
+from eval.instances import Instances
 from helpers import noise, write, write_voc
 
 
@@ -19,23 +20,25 @@ def test_a_white_rectangles_box_fits_it_after_augmentation(seed):
     image = np.zeros((*random.integers(70, 110, 2), 3), np.uint8)
     (x, y), (width, height) = random.integers(15, 40, 2), random.integers(8, 30, 2)
     image[y : y + height, x : x + width] = 255
-    sample = Sample(image, np.array([[x, y, x + width, y + height]], float), np.zeros(1, int), np.zeros(1, bool))
+    sample = Sample(image, Instances.of([[x, y, x + width, y + height]], [0]))
     result = compose([sample], Size(128, 112), Augmentation(flip="hv", rot90=True), random)
     padding = (result.image == 114).all(axis=2)
     grey = result.image.mean(axis=2)
     rows, columns = np.nonzero((grey > (grey.max() + grey.min()) / 2 + 10) & (grey > 135) & ~padding)
-    np.testing.assert_allclose(result.boxes[0], [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1)
+    np.testing.assert_allclose(
+        result.instances.boxes[0], [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1
+    )
 
 
 def test_flip_none_never_mirrors():
     image = np.zeros((64, 64, 3), np.uint8)
-    sample = Sample(image, np.array([[20, 20, 24, 24], [40, 40, 44, 44]], float), np.arange(2), np.zeros(2, bool))
+    sample = Sample(image, Instances.of([[20, 20, 24, 24], [40, 40, 44, 44]], [0, 1]))
 
     def orders(flip):
         results = (
             compose([sample], Size(64, 64), Augmentation(flip=flip), np.random.default_rng(n)) for n in range(40)
         )
-        return {tuple(each.boxes[0, :2] < each.boxes[1, :2]) for each in results}
+        return {tuple(each.instances.boxes[0, :2] < each.instances.boxes[1, :2]) for each in results}
 
     assert orders("none") == {(True, True)}
     assert orders("h") == {(True, True), (False, True)}

@@ -13,7 +13,7 @@ from detection.data.formats.files import list_files
 from detection.data.formats.table import FORMATS, LABEL_WRITERS, WRITERS
 from detection.data.formats.writing import Labelled, UniqueStems
 from detection.utils.boxes import Size
-from eval.types import Truth
+from eval.instances import Instances
 from helpers import cli, load_whole, write, write_image
 
 NAMES = ["no", "010", "a, b", 'say "x"', "<&>", "猫", "#1", "x: y"]
@@ -26,7 +26,7 @@ def random_records(seed, folder):
     for number, stem in enumerate(random.permutation(STEMS)[:5]):
         count = random.integers(1, 4)
         corners = random.integers(0, 40, (count, 2))
-        truth = Truth.of(
+        truth = Instances.of(
             np.hstack([corners, corners + random.integers(2, 40, (count, 2))]), random.permutation(8)[:count]
         )
         path = str(write_image(folder / f"{seed}_{number}.png"))

@@ -6,6 +6,7 @@ import pytest
 from boxwright import InputError, make_dataset
 from detection.data.batches.augment import Sample
 from detection.data.batches.own_augmentation import OwnAugmentation
+from eval.instances import Instances
 from helpers import noise
 
 
@@ -42,4 +43,4 @@ def test_a_row_that_has_changed_is_refused():
 def test_fractions_from_augment_are_refused():
     augment = OwnAugmentation(lambda image, boxes, labels, rng: (image, boxes / 120, labels), 1, 10)
     with pytest.raises(InputError, match="fractions of the image"):
-        augment(Sample(noise(0), np.array([[5.0, 5, 40, 40]]), np.zeros(1, int), np.zeros(1, bool)), None, "a.jpg")
+        augment(Sample(noise(0), Instances.of([[5, 5, 40, 40]], [0])), None, "a.jpg")

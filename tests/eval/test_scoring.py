@@ -7,8 +7,9 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from eval.instances import Instances
 from eval.scoring import EvalConfig, score
-from eval.types import Detections, ImageResult, Truth
+from eval.types import ImageResult
 from helpers import cli, coco_file, public_data, random_results, write
 
 BOX, ELSEWHERE = [0, 0, 10, 10], [50, 50, 60, 60]
@@ -24,7 +25,7 @@ def read_padilla(name, truth_folder, detection_folder):
     for path in (folder / truth_folder).glob("*.txt"):
         (truth, _), (found, scores) = rows(path), rows(folder / detection_folder / path.name)
         results[path.stem] = ImageResult(
-            Truth.of(truth, [0] * len(truth)), Detections.of(found, scores, [0] * len(found))
+            Instances.of(truth, [0] * len(truth)), Instances.detected(found, scores, [0] * len(found))
         )
     return results
 
@@ -83,9 +84,9 @@ def test_order_absence_and_difficulty(protocol):
     eval_config, results = EvalConfig(protocol=protocol), random_results(1)
     assert score(dict(reversed(results.items())), "abc", eval_config) == score(results, "abc", eval_config)
 
-    truth = Truth.of([BOX, ELSEWHERE], [0, 0], difficult=[False, True])
-    assert score({1: ImageResult(truth, Detections.of())}, "ab", eval_config).mean_ap == 0
-    found = Detections.of([ELSEWHERE, BOX, BOX], [0.9, 0.8, 0.7], [0, 0, 1])
+    truth = Instances.of([BOX, ELSEWHERE], [0, 0], difficult=[False, True])
+    assert score({1: ImageResult(truth, Instances.detected())}, "ab", eval_config).mean_ap == 0
+    found = Instances.detected([ELSEWHERE, BOX, BOX], [0.9, 0.8, 0.7], [0, 0, 1])
     scores = score({1: ImageResult(truth, found)}, "ab", eval_config)
     assert scores.mean_ap == pytest.approx(1)
     assert scores.per_class["b"].ap is None
@@ -93,7 +94,7 @@ def test_order_absence_and_difficulty(protocol):
 
 def test_more_boxes_than_detections_warns_and_a_higher_cap_counts_them():
     boxes = np.array([[n * 20, 0, n * 20 + 10, 10] for n in range(150)])
-    results = {0: ImageResult(Truth.of(boxes, [0] * 150), Detections.of(boxes, [0.5] * 150, [0] * 150))}
+    results = {0: ImageResult(Instances.of(boxes, [0] * 150), Instances.detected(boxes, [0.5] * 150, [0] * 150))}
     with pytest.warns(UserWarning, match="--max-detections"):
         assert score(results, "a", EvalConfig(protocol="coco")).mean_ap < 0.7
     assert score(results, "a", EvalConfig(protocol="coco", max_detections=150)).mean_ap == pytest.approx(1)

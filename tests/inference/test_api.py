@@ -30,13 +30,14 @@ def detector(colours):
 
 def test_a_result_is_filtered_indexed_and_iterated(detector):
     found = detector(PICTURE)
-    assert found.names == ["red", "green", "blue"] == json.loads(json.dumps(found.names))
+    assert found.names.tolist() == ["red", "green", "blue"] == json.loads(json.dumps(list(found.names)))
     assert (
         found[found.names == "blue"].boxes.tolist()
         == found.boxes[found.names == "blue"].tolist()
         == [[100, 30, 130, 50]]
     )
-    assert found[found.names != "green"].names == found[::2].names == found[[0, 2]].names == ["red", "blue"]
+    for chosen in (found.names != "green", np.isin(found.names, ["blue", "red"]), slice(None, None, 2), [0, 2]):
+        assert found[chosen].names.tolist() == ["red", "blue"]
     assert found[-1] == list(found)[2] == ("blue", 2, pytest.approx(0.7), (100, 30, 130, 50), None)
     assert (found.counts["red"], found[:1].counts["blue"], found.xywh[2].tolist()) == (1, 0, [100, 30, 30, 20])
     assert [crop.shape for crop in found.crops()] == [(50, 50, 3), (50, 40, 3), (20, 30, 3)]
@@ -81,7 +82,7 @@ def test_python_and_the_command_choose_alike(options, names, detector, colours, 
     found, words = detector(photo := write_image(tmp_path / "photo.png", PICTURE), **options), []
     for name, value in options.items():
         words += [f"--{name.replace('_', '-')}", *([] if value is True else np.ravel(value))]
-    assert found.names == names
+    assert found.names.tolist() == names
     assert cli("predict", colours, photo, *words, "--json").json["images"] == [found.to_dict()]
 
 
@@ -122,14 +123,18 @@ def test_picks_come_with_their_reasons(detector, tmp_path):
     for number in range(4):
         write_image(tmp_path / f"in/{number}.png", scene((number // 2, 0, 0, 80, 120 - 60 * (number // 2))))
     picks = detector("in", pick=3)
-    assert sorted(each.names for each in picks) == [["green"], ["red"]]
+    assert sorted(each.names.tolist() for each in picks) == [["green"], ["red"]]
     assert all(each.reason and each.draw().any() for each in picks)
     assert not Path("predictions").exists()
 
 
 def test_bytes_and_a_generator_that_refills_one_array(detector):
     Image.fromarray(PICTURE).save(encoded := io.BytesIO(), "PNG")
-    assert detector(encoded.getvalue()).names == detector([encoded.getbuffer()])[0].names == ["red", "green", "blue"]
+    assert (
+        detector(encoded.getvalue()).names.tolist()
+        == detector([encoded.getbuffer()])[0].names.tolist()
+        == ["red", "green", "blue"]
+    )
     with pytest.raises(InputError, match="given as bytes is no JPEG"):
         detector(b"text")
 

@@ -81,7 +81,7 @@ def test_any_name_serves_for_a_video_and_its_folder(name, encoder, colours, monk
 @pytest.mark.parametrize(("name", "codec"), [("a.ts", "mp4v"), ("a.flv", "FLV1"), ("a.nut", "mp4v")])
 def test_what_ffmpeg_reads_is_a_video(name, codec, colours):
     found = load(colours).predict(write_clip(name, [SQUARE] * 20, codec))
-    assert [each.names for each in found] == [["red"]] * 20
+    assert [each.names.tolist() for each in found] == [["red"]] * 20
 
 
 @pytest.mark.parametrize("address", ["rtmp://me:se/c@ret@127.0.0.1:9/a?key=secret", "rtsp:/me:secret@127.0.0.1:9/a"])

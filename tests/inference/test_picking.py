@@ -8,6 +8,7 @@ from detection.data.images import read_image
 from detection.inference import picking
 from detection.inference.prediction import Prediction
 from detection.inference.sources import Frame
+from eval.instances import Instances
 from helpers import cli, load_whole, noise, write_image
 
 
@@ -16,8 +17,8 @@ def picker_after(count, frames, labelled=()):
     picker = picking.Picker(count, Card(class_names=("common", "rare"), image_size=(64, 64)))
     picker._labelled_looks = list(map(picking.look_of, labelled))
     for index, (pixels, scores, labels) in enumerate(frames):
-        found = {"boxes": np.zeros((len(scores), 4)), "scores": np.array(scores), "labels": np.array(labels, int)}
-        picker.add(Prediction(**found, class_names=(), source=Frame(pixels, "clip", index)))
+        found = Instances.detected(np.zeros((len(scores), 4)), scores, labels)
+        picker.add(Prediction(instances=found, class_names=(), source=Frame(pixels, "clip", index)))
     return picker
 
 

@@ -27,7 +27,7 @@ def test_paths_arrays_and_lists_agree(detector, shapes):
     assert len(detector.predict(path, score_threshold=0)) > len(first)
     for other in [detector.predict(image[..., ::-1], bgr=True), *detector.predict([image, str(path)])]:
         np.testing.assert_allclose(other.boxes, first.boxes, atol=1e-3)
-        assert other.names == first.names
+        assert other.names.tolist() == first.names.tolist()
     assert (first.draw() != image).any()
     assert len(detector.predict(shapes / "JPEGImages/val_*.jpg")) == 5
     with pytest.raises(InputError, match="uint8"):

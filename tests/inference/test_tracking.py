@@ -7,16 +7,15 @@ from detection.data.images import read_image
 from detection.inference.prediction import Prediction
 from detection.inference.sources import Frame
 from detection.inference.tracking import Tracker
-from eval.types import Detections
+from eval.instances import Instances
 from helpers import cli, scene, write_image
 
 
 def step(tracker, index, shown, unsure=(), labels=None, clip="a"):
-    found = Detections.of(shown, [0.2] * len(shown), labels or [0] * len(shown))
-    weak = Detections.of(unsure, [0.1] * len(unsure), [0] * len(unsure))
-    arrays = {"boxes": found.boxes, "scores": found.scores, "labels": found.labels}
+    found = Instances.detected(shown, [0.2] * len(shown), labels or [0] * len(shown))
+    weak = Instances.detected(unsure, [0.1] * len(unsure), [0] * len(unsure))
     frame = Frame(None, clip, index, 10, clip=clip)
-    return tracker(Prediction(**arrays, unsure=weak, class_names=("car", "van"), source=frame)).tracks.tolist()
+    return tracker(Prediction(instances=found, unsure=weak, class_names=("car", "van"), source=frame)).tracks.tolist()
 
 
 def test_an_object_keeps_its_id_through_weak_and_missing_frames_and_a_change_of_class():

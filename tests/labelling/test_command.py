@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from boxwright import load
+from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
-from eval.types import Detections, ImageResult, Truth
+from eval.types import ImageResult
 from helpers import ROOT, load_whole
 
 
@@ -44,7 +45,7 @@ class Labeller:
         self.route = f"photos/{self.call('POST', 'next', {})['id']}"
         name = self.call("GET", self.route)["name"]
         (record,) = (each for each in self._dataset.records if each.name.endswith(name))
-        self.truth = Truth.of(record.truth.boxes / (record.size * 2), record.truth.labels)
+        self.truth = Instances.of(record.truth.boxes / (record.size * 2), record.truth.labels)
 
     def save(self, status="accepted"):
         rows = zip(self.truth.labels.tolist(), self.truth.boxes.tolist(), strict=True)
@@ -54,7 +55,7 @@ class Labeller:
     def hits(self):
         proposals = self.until(self.route, lambda photo: photo["proposals"] is not None)["proposals"]
         best = proposals[: 2 * len(self.truth)]
-        found = Detections.of(*([each[key] for each in best] for key in ("corners", "score", "label")))
+        found = Instances.detected(*([each[key] for each in best] for key in ("corners", "score", "label")))
         return int((judge(ImageResult(self.truth, found), 0.5) == HIT).sum())
 
 

@@ -13,10 +13,10 @@ from werkzeug.serving import make_server
 
 from detection.labelling import store
 from detection.labelling.server import make_app
-from eval.types import Detections
+from eval.instances import Instances
 from helpers import write_image
 
-PROPOSED = Detections.of(
+PROPOSED = Instances.detected(
     [[0.1, 0.1, 0.3, 0.3], [0.4, 0.4, 0.6, 0.6], [0.7, 0.1, 0.9, 0.3], [0.7, 0.7, 0.9, 0.9]],
     [0.9, 0.8, 0.7, 0.42],
     [0, 1, 0, 1],

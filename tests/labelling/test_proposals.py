@@ -8,17 +8,18 @@ import pytest
 from keras import ops
 from PIL import Image
 
-from detection.labelling.fusion import Candidates, one_for_each_object
+from detection.labelling.fusion import candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
 from detection.labelling.proposals import Proposals, _best_threshold
 from detection.labelling.proposer import Proposer
 from detection.labelling.worker import Worker
 from detection.utils.boxes import Size
-from eval.types import Detections, ImageResult, Truth
+from eval.instances import Instances
+from eval.types import ImageResult
 
 
-def candidates(*rows):
-    return Candidates(*map(np.array, zip(*rows, strict=True)))
+def one_pass(*rows):
+    return candidates(*map(np.array, zip(*rows, strict=True)))
 
 
 @pytest.mark.parametrize(
@@ -28,8 +29,8 @@ def candidates(*rows):
 def test_the_threshold_leaves_the_least_work_and_few_boxes_to_delete(verdicts, missed, threshold, saved):
     count, is_true = len(verdicts), [each == "+" for each in verdicts] + [True] * missed
     boxes = np.array([[n, 0, n + 1, 1] for n in range(len(is_true))])
-    found = Detections.of(boxes[:count], 0.9 - np.arange(count) / 10, [0] * count)
-    result = ImageResult(Truth.of(boxes[is_true], [0] * sum(is_true)), found)
+    found = Instances.detected(boxes[:count], 0.9 - np.arange(count) / 10, [0] * count)
+    result = ImageResult(Instances.of(boxes[is_true], [0] * sum(is_true)), found)
     assert _best_threshold([result]) == pytest.approx((threshold, saved))
 
 
@@ -39,11 +40,11 @@ def test_the_proposer_that_did_better_is_shown(better, tmp_path, monkeypatch):
     monkeypatch.setattr("multiprocessing.context.SpawnContext.Process", staticmethod(lambda **_: idle))
     monkeypatch.setattr(Proposals, "_answer_worker", lambda self: self._connection.close())
     proposals, files, box = Proposals(tmp_path, None, lambda: ((), [])), list("abcd"), [(0, 0, 1, 1)]
-    found = {each: Detections.of(box, [0.7], [int(each == better)]) for each in (LEARNER, GIVEN_MODEL)}
+    found = {each: Instances.detected(box, [0.7], [int(each == better)]) for each in (LEARNER, GIVEN_MODEL)}
     proposals._take(Report(proposals={(each, file): found[each] for each in found for file in files}), files)
     assert proposals.of("d")[0] is found[GIVEN_MODEL]
     for file in "abc":
-        proposals.judge(file, Truth.of(box, [1]))
+        proposals.judge(file, Instances.of(box, [1]))
     assert proposals.of("d")[0] is found[better]
 
 
@@ -56,18 +57,18 @@ def test_the_worker_rests_once_the_learner_has_failed_while_looking_ahead(tmp_pa
 
 def test_an_object_gets_one_proposal_with_the_scores_of_all_its_classes():
     sure, doubtful, faint, outside = (0, 0, 0.2, 0.2), (0.4, 0.4, 0.6, 0.6), (0.8, 0.8, 1, 1), (1.1, 0, 1.2, 1)
-    view = candidates(
+    view = one_pass(
         (outside, (0.9, 0)), (sure, (0.5, 0)), (doubtful, (0, 0.4)), (doubtful, (0.3, 0)), (faint, (0.01, 0))
     )
     proposals = one_for_each_object([view])
     np.testing.assert_allclose(proposals.boxes, [doubtful, sure])
     assert (proposals.scores.tolist(), proposals.labels.tolist()) == (pytest.approx([1 - 0.6 * 0.7, 0.5]), [1, 0])
-    assert not one_for_each_object([candidates((outside, (0.9, 0)))])
+    assert not one_for_each_object([one_pass((outside, (0.9, 0)))])
 
 
 def test_views_vote_on_a_box_and_what_one_alone_sees_counts_half():
-    first = candidates(((0, 0, 0.2, 0.2), (0.6,)), ((0.5, 0.5, 1, 1), (0.8,)))
-    found = one_for_each_object([first, candidates(((0, 0, 0.24, 0.2), (0.6,)))])
+    first = one_pass(((0, 0, 0.2, 0.2), (0.6,)), ((0.5, 0.5, 1, 1), (0.8,)))
+    found = one_for_each_object([first, one_pass(((0, 0, 0.24, 0.2), (0.6,)))])
     np.testing.assert_allclose(found.boxes, [(0, 0, 0.22, 0.2), (0.5, 0.5, 1, 1)])
     np.testing.assert_allclose(found.scores, [0.6, 0.4])
 
@@ -107,7 +108,7 @@ def test_all_views_put_an_object_at_its_place_and_scales_suit_the_boxes(may_mirr
         Image.fromarray(pixels.swapaxes(0, int(is_upright))).save(name)
     proposer = Proposer(finder, finder.head, Size(512, 512), may_mirror=may_mirror)
     for renewed in (["a.png", "b.png"], *[["b.png"]] * len(later_shapes), *[["a.png"]] * len(later_shapes), []):
-        is_new = proposer.look_at(["a.png", "b.png", "missing.png"], [Truth.of([(0, 0, side, side)], [0])])
+        is_new = proposer.look_at(["a.png", "b.png", "missing.png"], [Instances.of([(0, 0, side, side)], [0])])
         assert is_new == bool(renewed)
         proposals = dict(proposer.new_proposals())
         assert list(proposals) == renewed

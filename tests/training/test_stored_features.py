@@ -16,6 +16,7 @@ from detection.training import stored_features
 from detection.training.frozen_backbone import FrozenBackbone
 from detection.utils.boxes import Size
 from detection.utils.storage import read_tree
+from eval.instances import Instances
 from helpers import TINY, as_numpy, cli, flags, noise, small_network, untimed
 
 FROZEN = TINY | {"freeze_backbone": True, "epochs": 2, "steps_per_epoch": 8}
@@ -123,7 +124,7 @@ def test_boxes_follow_their_features_into_a_mosaic(seed, shapes):
             for x, stride in zip(layout.maps(flat), layout.strides, strict=True):
                 x[0, box[1] // stride : box[3] // stride, box[0] // stride : box[2] // stride] = number
             store.write(number - 1, flat)
-            views.append(StoredView(box[None].astype(float), np.array([number]), np.zeros(1, bool), Size(160, 128)))
+            views.append(StoredView(Instances.of(box, [number]), Size(160, 128)))
         inputs, targets = FeatureBatches(pixels, store, views).batch(3)
     for maps, stride in zip(layout.maps(inputs["features"]), layout.strides, strict=True):
         for x, boxes, labels, ignored in zip(maps[..., 0], *targets.values(), strict=True):
@@ -139,7 +140,7 @@ def test_each_sample_loses_whole_channels_of_its_own_and_keeps_its_mean(step, ke
     pixels = TrainingBatches(
         load_dataset("voc", shapes).records, Size(64, 64), batch_size=8, seed=0, augmentation=Augmentation()
     )
-    views = [StoredView(np.zeros((0, 4)), np.zeros(0, int), np.zeros(0, bool), Size(64, 64))]
+    views = [StoredView(Instances.of([], []), Size(64, 64))]
     with closing(FeatureStore(None, layout)) as store:
         store.write(0, np.ones((1, layout.size)))
         batches = FeatureBatches(pixels, store, views, channel_dropout={16: 0.4})

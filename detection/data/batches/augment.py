@@ -10,16 +10,15 @@ import numpy as np
 
 from detection.utils.boxes import PAD_VALUE, Size, size_of
 from eval.geometry import area
+from eval.instances import Instances
 
 # With less of it in view, an object is no fair target; nor is it background.
 _MIN_VISIBLE_SHARE = 0.3
 
 
 class Sample(NamedTuple):
-    image: np.ndarray
-    boxes: np.ndarray  # [N, 4]
-    labels: np.ndarray  # [N]
-    ignored: np.ndarray  # [N] bool
+    image: np.ndarray  # [height, width, 3] uint8, or a frozen backbone's flat features
+    instances: Instances
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +42,7 @@ def compose(samples: Sequence[Sample], canvas: Size, how: Augmentation, random: 
     image = np.full((canvas.height, canvas.width, 3), PAD_VALUE, np.uint8)
     regions = mosaic_regions(canvas, random) if len(samples) == 4 else [(0, 0, *canvas)]
     parts = [_place(sample, image, region, how, random) for sample, region in zip(samples, regions, strict=True)]
-    boxes, labels, ignored = map(np.concatenate, zip(*parts, strict=True))
-    return Sample(image, boxes, labels, ignored)
+    return Sample(image, Instances.concatenate(parts))
 
 
 def mosaic_regions(canvas: Size, random: np.random.Generator) -> list[tuple[int, int, int, int]]:
@@ -54,8 +52,8 @@ def mosaic_regions(canvas: Size, random: np.random.Generator) -> list[tuple[int,
 
 def _place(
     sample: Sample, canvas: np.ndarray, region: tuple[int, ...], how: Augmentation, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Draw the sample into a region of the canvas; return its boxes there, their labels, and which are ignored."""
+) -> Instances:
+    """Draw the sample into a region of the canvas, and return its objects there."""
     room = np.subtract(region[2:], region[:2])
     linear = _orientation(how, random) * math.exp(random.uniform(-1, 1) * math.log(how.zoom))
     span = linear @ size_of(sample.image)
@@ -70,19 +68,18 @@ def _place(
         _recolour(sample.image, how.colour, random), matrix, room.tolist(), borderValue=(PAD_VALUE,) * 3
     )
 
-    corners = sample.boxes.reshape(-1, 2, 2) @ linear.T + offset
+    corners = sample.instances.boxes.reshape(-1, 2, 2) @ linear.T + offset
     moved = np.hstack([corners.min(axis=1), corners.max(axis=1)])
-    return visible_part(sample._replace(boxes=moved), region)
+    return visible_part(sample.instances.with_boxes(moved), region)
 
 
-def visible_part(sample: Sample, region: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cut boxes that count from a region's corner to that region. Return them, their labels and which are ignored."""
+def visible_part(instances: Instances, region: tuple[int, ...]) -> Instances:
+    """Cut boxes that count from a region's corner to that region, and return them as the canvas has them."""
     corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
-    visible = np.clip(sample.boxes, 0, np.tile(room, 2))
-    present = area(visible) > 0
+    visible = np.clip(instances.boxes, 0, np.tile(room, 2))
     # A box that fills much of the region stays a target, however much of it is cut off.
-    fragment = area(visible) < _MIN_VISIBLE_SHARE * np.minimum(area(sample.boxes), room.prod())
-    return (visible + np.tile(corner, 2))[present], sample.labels[present], (sample.ignored | fragment)[present]
+    is_fragment = area(visible) < _MIN_VISIBLE_SHARE * np.minimum(area(instances.boxes), room.prod())
+    return instances.with_boxes(visible + np.tile(corner, 2)).ignoring(is_fragment)[area(visible) > 0]
 
 
 def _orientation(how: Augmentation, random: np.random.Generator) -> np.ndarray:

@@ -10,15 +10,14 @@ from detection.data.batches.augment import Sample, mosaic_regions, visible_part
 from detection.data.batches.feature_store import FeatureStore
 from detection.data.batches.training import MOSAIC_SHARE, TrainingBatch, TrainingBatches, stacked
 from detection.utils.boxes import Size
+from eval.instances import Instances
 
 # Dropout grows from nothing between these steps (Morerio et al. 2017), since a shorter run has not overfitted yet.
 _DROPOUT_RAMP_STEPS = (400, 800)
 
 
 class StoredView(NamedTuple):
-    boxes: np.ndarray
-    labels: np.ndarray
-    ignored: np.ndarray
+    instances: Instances
     extent: Size  # of the picture on the canvas; the rest is padding
 
 
@@ -50,7 +49,7 @@ class FeatureBatches:
         self._grid = Size(int(columns), int(rows))
         self._channel_dropout = channel_dropout or {}
         self._places = places or range(len(views))
-        self._box_slots = box_slots or 4 * max(1, *(len(view.labels) for view in views))
+        self._box_slots = box_slots or 4 * max(1, *(len(view.instances) for view in views))
         self._order = lru_cache(maxsize=4)(
             lambda passes: np.random.default_rng([pixels.seed, 4, passes]).permutation(len(views))
         )
@@ -85,7 +84,7 @@ class FeatureBatches:
     def _sample(self, numbers: list[int], random: np.random.Generator) -> Sample:
         flat = self._store.read(self._places[numbers[0]])
         if len(numbers) == 1:
-            return Sample(flat, *self._views[numbers[0]][:3])
+            return Sample(flat, self._views[numbers[0]].instances)
         parts = []
         for number, region in zip(numbers, mosaic_regions(self._grid, random), strict=True):
             view, room = self._views[number], np.subtract(region[2:], region[:2])
@@ -95,6 +94,6 @@ class FeatureBatches:
             for target, (values, scales), stride in zip(*levels, strict=True):
                 (x, y), (left, top), (width, height) = np.array([region[:2], origin, room]) * (self._cell // stride)
                 target[0, y : y + height, x : x + width] = values[0, top : top + height, left : left + width] * scales
-            shifted = Sample(flat, view.boxes - np.tile(origin, 2) * self._cell, view.labels, view.ignored)
+            shifted = view.instances.with_boxes(view.instances.boxes - np.tile(origin, 2) * self._cell)
             parts.append(visible_part(shifted, tuple(side * self._cell for side in region)))
-        return Sample(flat, *map(np.concatenate, zip(*parts, strict=True)))
+        return Sample(flat, Instances.concatenate(parts))

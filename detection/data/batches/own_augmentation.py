@@ -10,6 +10,7 @@ from detection.data.batches.augment import Sample
 from detection.utils.boxes import labelled_boxes, refuse_fractions, size_of
 from detection.utils.errors import InputError
 from eval.geometry import area
+from eval.instances import Instances
 
 AugmentFunction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.random.Generator], tuple[Any, Any, Any]]
 _IGNORED = -1  # the label under which difficult boxes and crowds pass through the function
@@ -23,8 +24,8 @@ class OwnAugmentation:
 
     def __call__(self, sample: Sample, random: np.random.Generator, name: str) -> Sample:
         try:
-            labels = np.where(sample.ignored, _IGNORED, sample.labels)
-            returned = self.function(sample.image.copy(), sample.boxes.copy(), labels, random)
+            labels = np.where(sample.instances.ignored, _IGNORED, sample.instances.labels)
+            returned = self.function(sample.image.copy(), sample.instances.boxes.copy(), labels, random)
         except Exception as error:
             error.add_note(f"This happened in augment(image, boxes, labels, rng), on {name}.")
             raise
@@ -47,5 +48,5 @@ class OwnAugmentation:
         if wrong := [label for label in labels if label not in range(_IGNORED, self.class_count)]:
             raise InputError(f"`labels` must be indices from 0 to {self.class_count - 1}, or -1; not {wrong[0]!r}.")
         boxes = np.clip(boxes, 0, size_of(image) * 2)
-        kept, labels = area(boxes) > 0, labels.astype(np.int32)
-        return Sample(np.ascontiguousarray(image), boxes[kept], np.maximum(labels[kept], 0), labels[kept] == _IGNORED)
+        instances = Instances.of(boxes, np.maximum(labels, 0), difficult=labels == _IGNORED)
+        return Sample(np.ascontiguousarray(image), instances[area(boxes) > 0])

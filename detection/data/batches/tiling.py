@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 
 from detection.utils.boxes import PAD_VALUE, TILE_OVERLAP, Size, letterbox, size_of
-from eval.types import Batch, ImageId, Truth, View
+from eval.instances import Instances
+from eval.types import Batch, ImageId, View
 
 
 def tile_windows(size: Size, tile: Size) -> list[tuple[int, int, int, int]]:
@@ -23,7 +24,7 @@ def tile_windows(size: Size, tile: Size) -> list[tuple[int, int, int, int]]:
 
 
 def views_of(
-    image: np.ndarray, canvas: Size | None, tile: Size | None, *, image_id: ImageId, truth: Truth
+    image: np.ndarray, canvas: Size | None, tile: Size | None, *, image_id: ImageId, truth: Instances
 ) -> Iterator[tuple[np.ndarray, View]]:
     """Inputs of the canvas's size (without one: of their own), each with the way back to the image."""
     for window in tile_windows(size_of(image), tile) if tile else [(0, 0, *size_of(image))]:

@@ -41,11 +41,11 @@ def stacked(samples: Sequence[Sample], canvas: Size, box_slots: int) -> Training
     boxes = np.zeros((len(samples), box_slots, 4), np.float32)
     labels = np.full((len(samples), box_slots), -1, np.int32)
     ignored = np.zeros((len(samples), *cells), np.uint8)  # not bool, which Keras fails to average over replicas
-    for row, sample in enumerate(samples):
-        is_target = ~sample.ignored & (np.cumsum(~sample.ignored) <= box_slots)
+    for row, (_, instances) in enumerate(samples):
+        is_target = ~instances.ignored & (np.cumsum(~instances.ignored) <= box_slots)
         count = np.count_nonzero(is_target)
-        boxes[row, :count], labels[row, :count] = sample.boxes[is_target], sample.labels[is_target]
-        for x1, y1, x2, y2 in sample.boxes[~is_target] / IGNORE_CELL:
+        boxes[row, :count], labels[row, :count] = instances.boxes[is_target], instances.labels[is_target]
+        for x1, y1, x2, y2 in instances.boxes[~is_target] / IGNORE_CELL:
             ignored[row, int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)] = True
     images = np.stack([sample.image for sample in samples])
     return TrainingBatch(images, {"boxes": boxes, "labels": labels, "ignored": ignored})
@@ -158,7 +158,7 @@ class TrainingBatches:
 
     def _fitted(self, sample: Sample) -> Sample:
         image, scale = (sample.image, np.ones(4)) if self._tile else resize_to_fit(sample.image, self.image_size)
-        return sample._replace(image=image, boxes=sample.boxes * scale)
+        return Sample(image, sample.instances.with_boxes(sample.instances.boxes * scale))
 
     def _load(self, index: int) -> Sample:
         if index in self._cache:
@@ -171,20 +171,19 @@ class TrainingBatches:
 
     def _decode(self, index: int) -> Sample:
         record = self.records[index]
-        targets = record.targets
-        sample = Sample(record.load_image(self._pixel_rule), targets.boxes, targets.labels, targets.ignored)
+        sample = Sample(record.load_image(self._pixel_rule), record.targets)
         return sample if self._own_augment else self._fitted(sample)  # a user's function sees the original
 
     def _crop(self, whole: Sample, zoom: float, random: np.random.Generator) -> Sample:
         """A part of the full-resolution image, large enough to fill the canvas at up to this zoom."""
-        size = np.array(size_of(whole.image))
+        size, instances = np.array(size_of(whole.image)), whole.instances
         extent = np.minimum(size, np.ceil(np.multiply(self.image_size, zoom))).astype(int)
         centre = random.uniform(size=2) * size
-        if len(whole.boxes) and random.random() < _CROPS_ON_OBJECTS:
-            box = whole.boxes[random.integers(len(whole.boxes))]
+        if len(instances.boxes) and random.random() < _CROPS_ON_OBJECTS:
+            box = instances.boxes[random.integers(len(instances.boxes))]
             centre = (box[:2] + box[2:]) / 2 + random.uniform(-0.4, 0.4, 2) * self.image_size
         left, top = np.clip(centre - extent / 2, 0, size - extent).astype(int)
-        boxes = np.clip(whole.boxes - (left, top, left, top), 0, np.tile(extent, 2))
-        fragment = area(boxes) < 0.5 * np.minimum(area(whole.boxes), extent.prod() / 2)
+        boxes = np.clip(instances.boxes - (left, top, left, top), 0, np.tile(extent, 2))
+        is_fragment = area(boxes) < 0.5 * np.minimum(area(instances.boxes), extent.prod() / 2)
         image = whole.image[top : top + extent[1], left : left + extent[0]]
-        return Sample(image, boxes, whole.labels, whole.ignored | fragment)
+        return Sample(image, instances.with_boxes(boxes).ignoring(is_fragment))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -92,7 +91,7 @@ def _repair(dataset: Dataset, record: Record, shift: np.ndarray) -> Iterator[Pro
     outside = ~flat & (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
     doubled = ~flat & ~outside & _repeated(np.column_stack([record.truth.labels, record.truth.ignored, boxes]))
     kept = ~(flat | outside | doubled)
-    record.repaired = replace(record.targets, boxes=boxes)[kept]
+    record.repaired = record.targets.with_boxes(boxes)[kept]
 
     findings = {
         "box dropped as empty": (flat, "has no width or no height"),

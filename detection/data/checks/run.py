@@ -16,7 +16,7 @@ from detection.data.problems import BadFileError, Problem
 from detection.data.splits.names import usual_split_name
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from eval.types import Truth
+from eval.instances import Instances
 
 
 def check(
@@ -88,14 +88,14 @@ def _adopt_size(dataset: Dataset, record: Record, found: ImageFacts) -> Iterator
 def _fractions_to_pixels(record: Record) -> None:
     if record.size:
         truth = record.truth
-        record.truth = Truth.of(
+        record.truth = Instances.of(
             truth.boxes * (record.size * 2), truth.labels, difficult=truth.difficult, iscrowd=truth.iscrowd
         )
 
 
 def _turn_upright(record: Record, found: ImageFacts) -> None:
     record.size = size = Size(found.width, found.height)
-    record.truth = replace(record.truth, boxes=upright_boxes(record.truth.boxes, found.orientation, size))
+    record.truth = record.truth.with_boxes(upright_boxes(record.truth.boxes, found.orientation, size))
     if record.repaired is not None:
         record.repaired = replace(record.repaired, boxes=upright_boxes(record.repaired.boxes, found.orientation, size))
 

@@ -7,7 +7,6 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ from detection.data.problems import BadFileError
 from detection.data.splits.names import usual_split_name
 from detection.utils import console
 from detection.utils.boxes import Size
-from eval.types import Truth
+from eval.instances import Instances
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 _NUMERIC = frozenset([int, float])
@@ -255,14 +254,14 @@ def _distribute(rows: np.ndarray, records: list[Record]) -> None:
     """Give each record a slice of shared columns, which is far quicker and smaller than arrays of its own."""
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     corners = np.hstack([rows[:, 3:5], rows[:, 3:5] + rows[:, 5:7]])
-    truth = Truth.of(corners, rows[:, 2], area=rows[:, 7].copy(), iscrowd=rows[:, 8], difficult=rows[:, 9])
+    truth = Instances.of(corners, rows[:, 2], area=rows[:, 7].copy(), iscrowd=rows[:, 8], difficult=rows[:, 9])
     places = rows[:, 1].astype(np.int32)
     bounds = np.searchsorted(rows[:, 0], np.arange(len(records) + 1)).tolist()
     for record, (start, end) in zip(records, pairwise(bounds), strict=True):
         record.truth, record.places = truth[start:end], places[start:end]
     for position in np.unique(rows[rows[:, 10] > 0, 0]).astype(int):
         record, ignored = records[position], rows[bounds[position] : bounds[position + 1], 10] > 0
-        record.repaired = replace(record.truth, difficult=record.truth.difficult | ignored)
+        record.repaired = record.truth.ignoring(ignored)
 
 
 def _document(images: Sequence[Labelled], class_names: Sequence[str]) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from detection.data.problems import BadFileError
 from detection.utils import console
 from detection.utils.errors import InputError
 from detection.utils.storage import write_json
-from eval.types import Detections, ImageResult, Results
+from eval.instances import Instances
+from eval.types import ImageResult, Results
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -59,7 +60,7 @@ def read_detections(path: str | Path, dataset: Dataset, records: Sequence[Record
     for record, key in result_keys(records).items():
         table = np.array(rows.get(record, ()), np.float64).reshape(-1, 6)
         corners = np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]])
-        results[key] = ImageResult(record.truth, Detections.of(corners, table[:, 4], table[:, 5]))
+        results[key] = ImageResult(record.truth, Instances.detected(corners, table[:, 4], table[:, 5]))
     return results
 
 

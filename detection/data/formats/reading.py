@@ -17,7 +17,7 @@ from detection.data.problems import BadFileError, Problem, Severity
 from detection.data.splits.names import usual_split_name
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from eval.types import Truth
+from eval.instances import Instances
 
 MAX_CLASSES = 100_000
 # What tools call a region that is neither an object to find nor background.
@@ -115,7 +115,7 @@ class Reading:
 def set_boxes(record: Record, boxes: Iterable[Box]) -> None:
     if columns := list(zip(*boxes, strict=True)):
         corners, labels, places, difficult = columns
-        record.truth, record.places = Truth.of(corners, labels, difficult=difficult), np.array(places, np.int32)
+        record.truth, record.places = Instances.of(corners, labels, difficult=difficult), np.array(places, np.int32)
 
 
 def rotated_extent(centre: Sequence[float], size: Sequence[float], degrees: float) -> tuple[float, ...]:
@@ -132,5 +132,5 @@ def stated_size(width: float | None, height: float | None) -> Size | None:
     return Size(round(width), round(height)) if width and height and 1 <= width < 1e9 and 1 <= height < 1e9 else None
 
 
-_NO_BOXES = Truth.of([], [])
+_NO_BOXES = Instances.of([], [])
 _NO_PLACES = np.zeros(0, np.int32)

@@ -23,7 +23,7 @@ from detection.data.problems import BadFileError
 from detection.utils import console
 from detection.utils.boxes import labelled_boxes, refuse_fractions, size_of
 from detection.utils.errors import InputError, suggest
-from eval.types import Truth
+from eval.instances import Instances
 
 _BOX_FORMS: dict[str, Any] = {"xyxy": "xyxy", "xywh": "xywh", "yolo": "fractions"}
 _FLAGS = dict.fromkeys(["1", "1.0", "true", "yes"], True) | dict.fromkeys(
@@ -85,7 +85,7 @@ class _RowReader:
             records[record.name] = record
         return list(records.values())
 
-    def _truth(self, row: Any) -> Truth:
+    def _truth(self, row: Any) -> Instances:
         keys, objects = ("boxes", "labels"), row
         if hasattr(row, "keys") and "objects" in row and "boxes" not in row:
             keys, objects = ("bbox", "category"), row["objects"]
@@ -104,7 +104,7 @@ class _RowReader:
             for key in ("difficult", "iscrowd")
             if key in objects
         }
-        return Truth.of(boxes, [self._label(label, keys[1]) for label in labels.tolist()], **flags)
+        return Instances.of(boxes, [self._label(label, keys[1]) for label in labels.tolist()], **flags)
 
     def _label(self, label: Any, key: str) -> int:
         if isinstance(label, str) and (label in self.names or not self.names_are_declared):

@@ -16,7 +16,7 @@ from detection.utils.boxes import Size
 from detection.utils.errors import InputError
 from detection.utils.storage import explained_write_errors
 from eval.geometry import area, intersection
-from eval.types import Truth
+from eval.instances import Instances
 
 CLASS_NAMES = ("cross", "ring", "star", "triangle")
 SAMPLE_EPOCHS = 6
@@ -52,7 +52,7 @@ def write_sample(dataset_format: str, folder: Path, counts: dict[str, int], size
         write_dataset(splits, CLASS_NAMES, dataset_format, folder)
 
 
-def draw_scene(size: Size, random: np.random.Generator) -> tuple[np.ndarray, Truth]:
+def draw_scene(size: Size, random: np.random.Generator) -> tuple[np.ndarray, Instances]:
     """An RGB picture and its labels. Colour says nothing about the class."""
     image = _clutter(size, random)
     boxes, labels = np.zeros((0, 4)), list[int]()
@@ -67,7 +67,7 @@ def draw_scene(size: Size, random: np.random.Generator) -> tuple[np.ndarray, Tru
             cv2.fillPoly(image, outlines, colour.tolist(), cv2.LINE_AA)
             boxes, labels = np.vstack([boxes, box]), [*labels, label]
     noisy = image + random.normal(0, 6, image.shape)
-    return np.clip(noisy, 0, 255).astype(np.uint8), Truth.of(boxes, labels)
+    return np.clip(noisy, 0, 255).astype(np.uint8), Instances.of(boxes, labels)
 
 
 def _clutter(size: Size, random: np.random.Generator) -> np.ndarray:

@@ -13,7 +13,7 @@ from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
 from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from eval.types import Truth
+from eval.instances import Instances
 
 Splits = Mapping[str, Sequence[Record]]
 MODEL_MARK = "model-labelled"  # how a label file's note on its origin begins, where no person has checked it
@@ -24,7 +24,7 @@ _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\x85\u2028\u2029\ud800-\udfff\ufffe\u
 class Labelled(NamedTuple):
     file_name: str
     size: Size
-    truth: Truth
+    truth: Instances
     model: str = ""  # the name of the model that gave the boxes, where no person has
 
     @property

@@ -1,7 +1,6 @@
 """Joins one more dataset to a run's own, as --also does."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from detection.data.checks.inspection import facts_of
 from detection.data.dataset import Dataset, Record, box_count, class_counts
 from detection.data.splits.holdout import hold_out
 from detection.utils import console
-from eval.types import Truth
+from eval.instances import Instances
 
 
 def mark_listed_classes(dataset: Dataset) -> None:
@@ -102,9 +101,8 @@ def _keep_other_classes(record: Record, earlier: Record, class_names: Sequence[s
         return
     is_other = ~record.is_labelled_for(class_names)
 
-    def joined(own: Truth, before: Truth) -> Truth:
-        parts = own, before[is_other[before.labels]]
-        return Truth(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Truth)))
+    def joined(own: Instances, before: Instances) -> Instances:
+        return Instances.concatenate([own, before[is_other[before.labels]]])
 
     record.places = np.concatenate([record.places, earlier.places[is_other[earlier.truth.labels]]])
     record.repaired, record.truth = joined(record.targets, earlier.targets), joined(record.truth, earlier.truth)

@@ -12,9 +12,9 @@ from detection.data.dataset import Dataset, Record
 from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from eval.types import Truth
+from eval.instances import Instances
 
-_bare_record = partial(Record, source="", truth=Truth.of([], []), places=np.zeros(0, np.int32))
+_bare_record = partial(Record, source="", truth=Instances.of([], []), places=np.zeros(0, np.int32))
 
 
 def records_of_files(paths: Iterable[str], *, skip_bad_files: bool) -> list[Record]:
