@@ -42,6 +42,21 @@ class BackboneSpec:
 
         return import_module(self.module).build(name, self.locate(weights), padded(images, self.input_multiple))
 
+    def first_stages(self, backbone: "keras.Model", count: int) -> list["keras.Layer"]:
+        """Return the layers of the backbone's first `count` stages."""
+        import keras
+
+        return keras.Model(backbone.inputs[0], backbone.get_layer(self.stages[count - 1]).output).layers
+
+    def lr_multipliers(self, backbone: "keras.Model") -> dict[int, float]:
+        """Return the multiplier of the learning rate for each variable of a pretrained backbone, by its id."""
+        multipliers = {id(variable): self.lr_multiplier for variable in backbone.weights}
+        if self.layer_decay < 1:
+            for depth in range(1, len(self.stages)):
+                for layer in self.first_stages(backbone, len(self.stages) - depth):
+                    multipliers |= dict.fromkeys(map(id, layer.weights), self.lr_multiplier * self.layer_decay**depth)
+        return multipliers
+
     def locate(self, weights: str) -> str:
         """Return the file that named weights stand for, downloaded if need be. Any other `weights` stay as they are."""
         source = self.pretrained.get(weights) or Path(weights)
@@ -107,8 +122,9 @@ NAMES = tuple(CATALOG)
 PUBLISHED_WEIGHTS = tuple(dict.fromkeys(weights for spec in CATALOG.values() for weights in spec.pretrained))
 
 
-def has_attention(name: str | None) -> bool:
-    return name in CATALOG and CATALOG[name].has_attention
+def backbone_spec(name: str) -> BackboneSpec:
+    """Return a backbone's row. A user's own model has none, and so no stages and no published weights."""
+    return CATALOG.get(name) or BackboneSpec(module="")
 
 
 def choose_weights(name: str, weights: str) -> str:

@@ -9,7 +9,7 @@ from backbones.layers import conv_norm_relu
 from backbones.weights import WeightsError
 
 _STEM_WIDTH = 16
-_STAGES = ((32, 0), (64, 1), (96, 2), (128, 1))  # channels and blocks
+STAGES = ((32, 0), (64, 1), (96, 2), (128, 1))  # channels and blocks
 
 
 def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
@@ -17,7 +17,7 @@ def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
         raise WeightsError(f"--weights: {name} starts from random weights, or from a snapshot; not from {weights}.")
     x = conv_norm_relu(layers.Rescaling(1 / 64, -2, name="normalize")(images), _STEM_WIDTH, "stem", stride=2)
     features = []
-    for stage, (width, depth) in enumerate(_STAGES, 1):
+    for stage, (width, depth) in enumerate(STAGES, 1):
         x = conv_norm_relu(x, width, f"stage{stage}_halve", stride=2)
         for block in (f"stage{stage}_{index}" for index in range(depth)):
             detail = conv_norm_relu(conv_norm_relu(x, width // 2, f"{block}_narrow"), width, f"{block}_widen")

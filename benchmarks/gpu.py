@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from common import DATA, boxwright, command, read_history, resident_megabytes, row
 
@@ -46,19 +47,17 @@ def measure_steps(preset: str, precision: str, folder: Path) -> None:
     """Train one short epoch on pixels, and print its figures as JSON. It needs a process of its own."""
     from detection.backend.startup import start_backend
 
-    start_backend(never_one_image=True)
+    start_backend(enable_onednn=True)
     from boxwright import train
-    from detection.training.callbacks.records import CloseEpoch
+    from detection.training.loop.watchers import Watchers
 
-    figures, close = {}, CloseEpoch.on_epoch_end
+    figures = {}
 
-    def note(callback: CloseEpoch, epoch: int, logs: dict) -> None:
-        stats = callback.state.epoch_stats
-        figures.update(batch=callback.config.batch_size, waiting=stats.wait_seconds / stats.step_seconds)
+    def note(watchers: Watchers, row: dict, stats: Any, *, is_best: bool) -> None:
+        figures.update(batch=watchers._config.batch_size, waiting=stats.wait_seconds / stats.step_seconds)
         figures.update(host=resident_megabytes() if sys.platform == "linux" else None)
-        close(callback, epoch, logs)
 
-    CloseEpoch.on_epoch_end = note
+    Watchers.after_epoch = note
     weights = {} if preset == "fast" else {"weights": _WEIGHTS}
     steps = 60 if _GPUS else {"fast": 40, "balanced": 7, "accurate": 3}[preset]
     options = {"epochs": 1, "steps_per_epoch": steps, "views": 0, "evaluation": False, "snapshots": False}

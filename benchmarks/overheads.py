@@ -12,7 +12,7 @@ from detection.backend.startup import start_backend
 from detection.config.card import ExportFacts
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.snapshots.files import find_snapshot, load_network
-from detection.training.defaults import default_patience
+from detection.training.planning.resolver import default_patience
 from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR
 from eval.runner import collect
 from eval.scoring import EvalConfig, score
@@ -63,7 +63,7 @@ def evaluation_costs(run: Path) -> list[float]:
 
 
 if __name__ == "__main__":
-    start_backend(never_one_image=True)  # as the train command does
+    start_backend(enable_onednn=True)  # as the train command does
     row(
         "run",
         "evaluations",

@@ -44,7 +44,7 @@ def trial(name: str, seed: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    start_backend(never_one_image=True)
+    start_backend(enable_onednn=True)
     row("data", "seed", "added", "images", "boxes", "val AP")
     for seed in _SEEDS:
         for name in sys.argv[2:] or ("aquarium", "pothole"):

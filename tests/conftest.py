@@ -9,12 +9,10 @@ from filelock import FileLock
 
 import detection  # noqa: F401  (it quiets TensorFlow, also for the processes that tests start)
 from backbones import compact
-from boxwright import train
 from detection.backend.startup import backend_name, keep_triton_out
-from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.formats.sample import write_sample
 from detection.utils.boxes import Size
-from helpers import FEW_STAGES
+from helpers import FEW_STAGES, plan_of, train_by, unaugmented
 
 keep_triton_out()  # for the tests that call transformers themselves
 _SLOWEST = (
@@ -50,7 +48,7 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def whole_stages():
-    stages, compact._STAGES = compact._STAGES, FEW_STAGES
+    stages, compact.STAGES = compact.STAGES, FEW_STAGES
     return stages
 
 
@@ -89,11 +87,10 @@ def shapes(made_once):
 def overfitted(shapes, whole_stages, made_once, tmp_path_factory):
     """A run at batch size 1 that validates on its eight training images. Without augmentation that takes seconds."""
     options = {"backbone": "compact", "fpn": "fpn", "width": 32, "batch_size": 1, "epochs": 2, "steps_per_epoch": 200}
+    options |= {"format": "voc", "data": shapes, "val_split": "train"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compact, "_STAGES", whole_stages)
-        patch.setattr("detection.training.fitting.Augmentation", lambda **options: NO_AUGMENTATION)
-        patch.setattr("detection.training.fitting.plan_augmentation", lambda *arguments: (False, 0))
-        run = made_once("run", lambda folder: train("voc", shapes, val_split="train", snapshot_path=folder, **options))
+        patch.setattr(compact, "STAGES", whole_stages)
+        run = made_once("run", lambda folder: train_by(unaugmented(plan_of(options | {"snapshot_path": folder}))))
     own = shutil.copytree(run.folder, tmp_path_factory.mktemp("run"), dirs_exist_ok=True)  # tests write reports there
     snapshots = {name: own / getattr(run, name).name for name in ("best_snapshot", "last_snapshot")}
     return replace(run, folder=own, **snapshots)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +16,15 @@ import pytest
 from PIL import Image
 
 from backbones import STRIDES, build_backbone
-from detection.backend.cluster import Worker
 from detection.cli import main
-from detection.config.options import Config
+from detection.config.options import Config, ModelOptions
 from detection.config.parsing import make_options, validate_options
+from detection.data.batches.augment import NO_AUGMENTATION
 from detection.data.splits import loading
-from detection.training.plan import UserParts
-from detection.training.run import prepare_run
+from detection.training.planning.plan import UserParts, make_plan
+from detection.training.run import run_plan
+from detection.training.storage.folder import RunFolder
+from detection.utils.stopwatch import Stopwatch
 from eval.instances import Instances
 from eval.types import ImageResult
 
@@ -34,7 +37,7 @@ FEW_STAGES = ((16, 0), (32, 0), (32, 0), (32, 0))
 
 
 def slow(*values):
-    """A case that `make test` leaves to `make test-all`."""
+    """A case that `make test` leaves to `make test-slow`."""
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
@@ -199,15 +202,24 @@ def load_whole(options):
 
 def small_network(backbone="compact", fpn="simple", n_stage=3, min_stride=8):
     """For two classes, with random weights."""
-    from detection.model.network import build_network
-    from detection.model.spec import ModelSpec
+    from detection.model.dense_detector import build_detector
 
-    spec = ModelSpec(fpn=fpn, n_stage=n_stage, min_stride=min_stride, width=8)
-    return build_network(spec, build_backbone(backbone, weights="none"), STRIDES, 2)
+    options = ModelOptions(fpn=fpn, n_stage=n_stage, min_stride=min_stride, width=8)
+    return build_detector(options, build_backbone(backbone, weights="none"), STRIDES, 2)
 
 
-def plan_of(options, file=None):
-    return prepare_run(validate_options(options, file), UserParts(), Worker())
+def plan_of(options, file=None, machine=None, **parts):
+    return make_plan(validate_options(options, file), UserParts(**parts), machine=machine)
+
+
+def train_by(plan, stopwatch=None):
+    """Runs a plan that a test has changed, or on a clock of its own."""
+    with RunFolder({"snapshot_path": plan.config.snapshot_path}, is_chief=True) as folder:
+        return run_plan(plan, folder, stopwatch or Stopwatch())
+
+
+def unaugmented(plan):
+    return replace(plan, augmentation=NO_AUGMENTATION, mosaic=False)
 
 
 def config_of(**options):

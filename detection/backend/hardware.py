@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ def nvidia_gpus() -> list[Gpu]:
     return []
 
 
-def gpu_defaults(gpus: list[Gpu], count: int) -> dict[str, Any]:
+def gpu_defaults(gpus: Sequence[Gpu], count: int) -> dict[str, Any]:
     """Return the options that suit training on `count` of these cards, by the weakest."""
     gigabytes, capability = min(gpu.gigabytes for gpu in gpus), min(gpu.compute_capability for gpu in gpus)
     if any(re.search(_WITHOUT_TENSOR_CORES, gpu.name) for gpu in gpus):

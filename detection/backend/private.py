@@ -11,6 +11,11 @@ def all_layers(model: keras.layers.Layer) -> list[keras.layers.Layer]:
     return model._flatten_layers()
 
 
+def input_tensors(layer: keras.layers.Layer) -> list[keras.KerasTensor]:
+    """Return the inputs of all calls of a layer in a graph. `layer.input` has only those of the first."""
+    return [tensor for node in layer._inbound_nodes for tensor in node.input_tensors]
+
+
 class AdamWithHooks(keras.optimizers.Adam):
     """Keras' Adam, with access to its moments and a hook between the all-reduce and the update."""
 

@@ -61,8 +61,8 @@ def keep_triton_out() -> None:
         sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
 
 
-def start_backend(*, never_one_image: bool = False) -> None:
-    """Import the backend quietly. `never_one_image` promises that every training batch holds two images or more.
+def start_backend(*, enable_onednn: bool = False) -> None:
+    """Import the backend quietly. Set `enable_onednn` only if every training batch holds two images or more.
 
     TensorFlow uses oneDNN only on the newest processors. Those with just AVX2 gain from it too, but there its
     convolution of a single image falls back to code that is hundreds of times slower.
@@ -79,7 +79,7 @@ def start_backend(*, never_one_image: bool = False) -> None:
         return
     if "tensorflow" in sys.modules:
         return
-    if never_one_image and sys.platform == "linux" and platform.machine() == "x86_64":
+    if enable_onednn and sys.platform == "linux" and platform.machine() == "x86_64":
         forced_onednn = os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1") == "1"
     with native_messages_hidden():
         import tensorflow as tf

@@ -3,6 +3,7 @@
 import glob
 import math
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -69,17 +70,18 @@ class ModelCheckpoint(MonitoringCallback):
     def best_path(self) -> Path | None:
         return self._folder / self._index.best if self._index.best else None
 
-    def recover(self, value: float | None, epoch: int | None) -> None:
-        """Find the best snapshot again where best.json was lost, by the best value and epoch (from 0) of a state."""
-        if value is None or epoch is None or not self.beats(value, self.best):
+    def recover(self, values: Mapping[int, float]) -> None:
+        """Make a lost best.json again, from the snapshots and the monitored value of each epoch (from 0)."""
+        if self.best is not None or not values:
             return
         pattern = re.sub(r"\{.*?\}", "*", glob.escape(Path(self.filepath).name))
         for path in sorted(self._folder.glob(pattern), key=lambda path: path.stat().st_mtime_ns):
             with suppress(InputError):
-                is_best = read_card(path).epoch == epoch + 1
-                self._index.files += [path.name] * (path.name not in self._index.files)
-                if is_best:
-                    self._index.best, self._index.value, self._index.epoch = path.name, value, epoch + 1
+                epoch = read_card(path).epoch or 0
+                if path.name not in self._index.files:
+                    self._index.files.append(path.name)
+                if self.beats(value := values.get(epoch - 1, math.nan), self.best):
+                    self._index.best, self._index.value, self._index.epoch = path.name, value, epoch
         self._index.write(self._folder)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:

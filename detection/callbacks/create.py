@@ -12,6 +12,7 @@ from detection.callbacks.early_stopping import EarlyStopping
 from detection.callbacks.redirect import RedirectModel
 from detection.config.parsing import checked
 from detection.data.formats.table import format_named
+from detection.snapshots.migrations import upgrade_best_weights
 from eval.callback import Gather
 from eval.coco import CocoEval
 from eval.pascal import Evaluate
@@ -71,7 +72,7 @@ def create_callbacks(
         kind = partial(CocoEval, engine=engine) if protocol == "coco" else voc
         callbacks.append(kind(validation_generator, prediction_model, gather=gather, **shared))
         if hasattr(training_model, "card"):
-            stored = training_model.card.config | {"iou_threshold": iou_threshold}
+            stored = replace(training_model.card.config, iou_threshold=iou_threshold)
             training_model.card = replace(training_model.card, protocol=protocol, config=stored)
     else:
         monitor = monitor or "loss"
@@ -83,6 +84,8 @@ def create_callbacks(
     stopping = EarlyStopping(monitor, mode=mode, patience=patience, min_delta=min_delta, **shared)
     if store_stopping and (snapshots or resume):
         stopping.keep_state_in(Path(snapshot_path, "early_stopping.npz"), resume=resume)
-    if snapshots:
-        checkpoint.recover(stopping.best, stopping.best_epoch)
+    if snapshots and stopping.best is not None and stopping.best_epoch is not None:
+        checkpoint.recover({stopping.best_epoch: stopping.best})
+        if stopping.best_weights and checkpoint.best_path and hasattr(training_model, "card"):
+            stopping.best_weights = upgrade_best_weights(stopping.best_weights, training_model, checkpoint.best_path)
     return [*callbacks, RedirectModel(stopping, training_model)]

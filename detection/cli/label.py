@@ -40,7 +40,8 @@ def run(options: argparse.Namespace) -> Reply:
     if options.model and not (classes and is_hub_model(options.model)):  # such a one takes long to open
         known = open_runtime(options.model).prompted(classes).card.class_names
         classes = classes or (() if (folder / "data.yaml").exists() else known)
-    with claimed(folder, "label"), closing(Project(folder, photos, classes, options.model)) as project:
+    in_use = f"Another label is writing to {folder}. Wait for it, or choose another --output."
+    with claimed(folder, in_use), closing(Project(folder, photos, classes, options.model)) as project:
         with listening(project, options.port) as (address, serve), suppress(KeyboardInterrupt, Terminated):
             console.say(f"Labelling {console.count(len(photos), 'photo')} into {options.output}. To stop: Ctrl+C.")
             print(address, file=sys.stderr if options.json else sys.__stdout__, flush=True)

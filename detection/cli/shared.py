@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detection.config.parsing import OPTIONS, checked, flag
+from detection.config.parsing import OPTIONS, checked, flag, value_type
 from detection.data.formats.table import FORMATS
 
 
@@ -25,11 +25,11 @@ class Reply(NamedTuple):
 
 def add_option(parser: Any, name: str, help: str | None = None) -> None:
     """A flag for one of the `Options`. Its value is None unless it was given."""
-    option = OPTIONS[name]
+    option, kind = OPTIONS[name], value_type(name)
     rules = option.metadata
     shown = option.default is not None and option.default is not False and help is None
     text = (help or rules["help"]) + (f" (default: {option.default})" if shown and option.default is not True else "")
-    if "bool" in str(option.type):
+    if kind is bool:
         parser.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
         return
     if name == "also":
@@ -38,11 +38,9 @@ def add_option(parser: Any, name: str, help: str | None = None) -> None:
     choices = "|".join(map(str, rules.get("choices", ())))
     if len(choices) > 40:
         text, choices = f"{text}: {choices.replace('|', ', ')}", "NAME"
-    metavar = rules.get("metavar") or choices or ("N" if "int" in str(option.type) else name.rpartition("_")[2].upper())
+    metavar = rules.get("metavar") or choices or ("N" if kind is int else name.rpartition("_")[2].upper())
     extras: dict[str, Any] = {"nargs": "?", "const": rules["bare"]} if "bare" in rules else {}
-    parser.add_argument(
-        flag(name), metavar=metavar, help=text, **({"nargs": "+"} if "tuple" in str(option.type) else extras)
-    )
+    parser.add_argument(flag(name), metavar=metavar, help=text, **({"nargs": "+"} if kind is tuple else extras))
 
 
 def given(options: argparse.Namespace, name: str, default: Any = None) -> Any:

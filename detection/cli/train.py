@@ -2,13 +2,16 @@
 
 import argparse
 import shlex
-import time
-from collections import defaultdict
+from dataclasses import fields
 
 from detection.cli.shared import Reply, add_format, add_option
+from detection.config.options import PARTS
 from detection.config.parsing import OPTIONS, validate_options
 from detection.data.splits.public import data_options
 from detection.training.outcome import Run
+from detection.utils.stopwatch import Stopwatch
+
+_POSITIONAL = ("format", "data")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,23 +19,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_format(parser)
     parser.add_argument("data", nargs="?", metavar="DATA", help=OPTIONS["data"].metadata["help"])
     parser.add_argument("--config", metavar="FILE", help="a YAML file of options; flags override it")
-    groups = defaultdict(list)
-    for name in list(OPTIONS)[2:]:
-        groups[OPTIONS[name].metadata["group"]].append(name)
-    for title, names in groups.items():
+    for title, part in PARTS.items():
         group = parser.add_argument_group(title)
-        for name in names:
-            add_option(group, name)
+        for option in fields(part):
+            if option.name not in _POSITIONAL:
+                add_option(group, option.name)
 
 
 def run(options: argparse.Namespace) -> Reply:
-    started = time.monotonic()
-    from detection.training.plan import UserParts
+    stopwatch = Stopwatch()  # before the imports, which count against --time-limit
+    from detection.training.planning.plan import UserParts
     from detection.training.run import run_training
 
-    flags = {name: getattr(options, name) for name in list(OPTIONS)[2:]}
+    flags = {name: getattr(options, name) for name in OPTIONS if name not in _POSITIONAL}
     chosen = validate_options(data_options(options.format, options.data, flags)[0], options.config)
-    outcome = run_training(chosen, UserParts(), started, owns_process=True)
+    outcome = run_training(chosen, UserParts(), stopwatch, owns_process=True)
     return Reply(outcome.to_dict(), _summary(outcome))
 
 
@@ -51,14 +52,14 @@ def _summary(outcome: Run) -> str:
         from detection.data.formats.sample import sample_dataset
         from detection.snapshots.files import read_card
 
-        chosen = read_card(outcome.best_snapshot).config
+        stored = read_card(outcome.best_snapshot).config
         is_best = outcome.recommended_snapshot == outcome.best_snapshot  # which the run's folder stands for
         model = shlex.quote(str(outcome.folder if is_best else outcome.recommended_snapshot))
-        images = f" --images {shlex.quote(chosen['images'])}" if chosen["images"] else ""
+        images = f" --images {shlex.quote(stored.images)}" if stored.images else ""
         lines.append("Next:")
-        if chosen["data"] or not chosen.get("teacher"):
-            data = shlex.quote(chosen["val_data"] or chosen["data"] or str(sample_dataset(chosen["format"])))
-            lines.append(f"  boxwright evaluate {model} {chosen['format']} {data}{images}")
+        if stored.data or not stored.teacher:
+            data = shlex.quote(stored.val_data or stored.data or str(sample_dataset(stored.format)))
+            lines.append(f"  boxwright evaluate {model} {stored.format} {data}{images}")
         lines += [
             f"  boxwright predict {model} YOUR_IMAGES",
             f"  boxwright export {model} --output detector.keras",

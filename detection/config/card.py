@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS
+from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS, StoredOptions
 from detection.config.parsing import MAX_SIDE, MIN_SIDE
-from detection.utils.boxes import NMS_THRESHOLD, Size
+from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size
 from detection.utils.errors import InputError
 from eval.scoring import PROTOCOLS
 
@@ -51,10 +51,15 @@ class Card:
     protocol: str = "coco"
     epoch: int | None = None  # from 1
     mean_ap: float | None = None
-    config: dict[str, Any] = field(default_factory=dict)
+    config: StoredOptions = field(default_factory=StoredOptions)
     held_out: tuple[ImageKey, ...] = ()
     trained_on: tuple[str, ...] = ()  # digests, those of the models that it was fine-tuned from included
     export: ExportFacts | None = None
+
+    @property
+    def postprocessing(self) -> ExportFacts:
+        """An export's own, or else that of evaluation."""
+        return self.export or ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=self.nms_threshold)
 
     def canvas_for(self, size: Size) -> Size:
         """Return the size that an image is scaled to fit."""
@@ -62,9 +67,16 @@ class Card:
             return self.image_size
         return Size(*sorted(self.image_size, reverse=size.width >= size.height))
 
+    def to_dict(self) -> dict[str, Any]:
+        content = msgspec.to_builtins(self)
+        if self.export:  # it keeps few of its run's options, and the defaults of the rest would mislead
+            defaults = vars(StoredOptions())
+            content["config"] = {name: value for name, value in vars(self.config).items() if value != defaults[name]}
+        return content
+
     def to_json(self) -> str:
         # Through Python's encoder, which can write the odd bytes that a file's name may hold.
-        return json.dumps(msgspec.to_builtins(self))
+        return json.dumps(self.to_dict())
 
     @classmethod
     def from_json(cls, text: str | bytes, source: object = "This model") -> "Card":

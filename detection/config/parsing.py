@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ import yaml
 
 from backbones.catalog import PUBLISHED_WEIGHTS
 from detection.config.options import Options, Scope
-from detection.config.presets import preset_options
+from detection.config.presets import preset_named
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError, suggest
 from detection.utils.yaml_text import parse_yaml
@@ -57,11 +58,19 @@ ULTRALYTICS_OPTIONS = {
     "tracker": ("track",),
     "vid_stride": ("frame_stride",),
 }
-_EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "tuple": "a list of names"}
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "a list of names"}
 
 
 def flag(name: str) -> str:
     return name.upper() if name in ("format", "data") else "--" + name.replace("_", "-")
+
+
+def value_type(name: str) -> type:
+    """Return the type of an option's values where it has one: bool, int, float, str or tuple."""
+    declared: Any = OPTIONS[name].type
+    if isinstance(declared, UnionType):  # with None, which comes last
+        declared = get_args(declared)[0]
+    return get_origin(declared) or declared
 
 
 def validate_options(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
@@ -97,7 +106,7 @@ def suggest_option(name: str, known: Collection[str]) -> str:
 def make_options(options: Mapping[str, Any]) -> Options:
     """Check the options, and fill in the preset's."""
     chosen = with_absolute_paths(validate_options(options))
-    return Options(**{**preset_options(chosen), **chosen})
+    return Options(**{**preset_named(chosen.get("preset")).options, **chosen})
 
 
 def with_absolute_paths(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,15 +136,12 @@ def options_in(*scopes: Scope) -> list[str]:
 
 
 def checked(name: str, value: Any) -> Any:
+    """Return the value in the option's own type, or refuse it by name."""
     option = OPTIONS[name]
-    plain = _plain(name, value)
     try:
-        if isinstance(plain, bool) and "bool" not in str(option.type):
-            raise msgspec.ValidationError
-        converted = msgspec.convert(plain, option.type, strict=False)
+        converted = msgspec.convert(_plain(name, value), option.type, strict=False)
     except msgspec.ValidationError as error:
-        expected = next((words for kind, words in _EXPECTED.items() if kind in str(option.type)), "text")
-        expected = "a list of pairs of FORMAT and DATA" if name == "also" else expected
+        expected = "a list of pairs of FORMAT and DATA" if name == "also" else _EXPECTED[value_type(name)]
         raise InputError(f"{flag(name)} must be {expected}, not {reprlib.repr(value)}.") from error
     if converted is None:
         return option.default
@@ -191,9 +197,9 @@ def _plain(name: str, value: Any) -> Any:
         return parts[0].split(",") if len(parts) == 1 else parts
     if isinstance(value, list | tuple) and name in ("image_size", "tile", "devices"):
         return ("," if name == "devices" else "x").join(map(str, value))
-    if isinstance(value, int) and OPTIONS[name].type in (str, str | None):
+    if isinstance(value, int) and value_type(name) is str:
         return str(value)
-    if isinstance(value, str) and "float" in str(OPTIONS[name].type):
+    if isinstance(value, str) and value_type(name) is float:
         return re.sub(r"^\.(?=\d)", "0.", value)
     return value
 
@@ -222,8 +228,8 @@ def _read_file(path: Path) -> dict[str, Any]:
     # YAML would turn names such as `010` and `no` into a number and a truth value.
     written = written or {}
     for key, value in written.items():
-        option = OPTIONS.get(str(key).replace("-", "_"))
-        is_switch = option and "bare" in option.metadata and isinstance(value, bool)
-        if option and "str" in str(option.type) and value is not None and not is_switch:
-            written[key] = spelled.get(key, value)
+        name = str(key).replace("-", "_")
+        if name in OPTIONS and value_type(name) in (str, tuple) and value is not None:
+            is_switch = "bare" in OPTIONS[name].metadata and isinstance(value, bool)
+            written[key] = value if is_switch else spelled.get(key, value)
     return written

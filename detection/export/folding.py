@@ -7,21 +7,18 @@ import keras
 import numpy as np
 from keras import layers
 
-from detection.backend.private import all_layers
+from detection.model.dense_detector import map_graphs
+from detection.model.precision import in_float32
 
 _CONVOLUTIONS = (layers.Conv2D, layers.DepthwiseConv2D)
 
 
-def in_float32(network: keras.Model) -> keras.Model:
-    """Make a network that was trained in mixed precision compute in float32, in place."""
-    for layer in all_layers(network):
-        if layer.compute_dtype != "float32":
-            layer.dtype_policy = "float32"
-    return network
+def for_inference(network: keras.Model) -> keras.Model:
+    return map_graphs(in_float32(network), _fold_batch_norms)
 
 
-def fold_batch_norms(network: keras.Model) -> keras.Model:
-    """Return a graph of the network's own layers, but for a new convolution for each that a batch norm follows."""
+def _fold_batch_norms(graph: keras.Model) -> keras.Model:
+    """Return a graph of the same layers, but for a new convolution for each that a batch norm follows."""
     sources: dict[int, tuple[layers.Layer, Any, Any]] = {}  # by its output's id: a convolution, its input and output
     folds = Counter[str]()
 
@@ -39,9 +36,7 @@ def fold_batch_norms(network: keras.Model) -> keras.Model:
             sources[id(output)] = layer, arguments[0], output
         return output
 
-    images = keras.Input(network.inputs[0].shape[1:], name="images")
-    cloned = keras.models.clone_model(network, input_tensors=images, clone_function=lambda x: x, call_function=call)
-    return keras.Model(images, {name: cloned.output[name] for name in ("boxes", "scores")}, name=network.name)
+    return keras.models.clone_model(graph, clone_function=lambda layer: layer, call_function=call)
 
 
 def _folded_weights(convolution: layers.Layer, norm: layers.BatchNormalization) -> list[np.ndarray]:

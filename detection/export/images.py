@@ -23,12 +23,12 @@ def find_dataset(
     card: Card, data: str | Path | Dataset | None, quantize: str | None, *, required: bool
 ) -> Dataset | None:
     """Load the model's dataset, which is now `data` if that is given. Only calibration requires it."""
-    if "ready" in card.config or (not (quantize or data) and len(card.trained_on) > _QUICKLY_READ_IMAGES):
+    if card.config.ready or (not (quantize or data) and len(card.trained_on) > _QUICKLY_READ_IMAGES):
         return None
     try:
         if isinstance(data, Dataset):
             dataset = data.copy()
-        elif card.config.get("teacher") and card.config.get("unlabelled") and not (data or card.config["data"]):
+        elif card.config.has_no_labels and not data:
             dataset = _unlabelled_dataset(card)
         else:
             dataset = load_run_dataset(card, data)
@@ -46,7 +46,7 @@ def find_dataset(
 def _unlabelled_dataset(card: Card) -> Dataset:
     """Return some of the images that a model learnt from a teacher alone."""
     with console.muted():
-        paths = [str(path) for source in card.config["unlabelled"] for path in expand(source) if not is_video(path)]
+        paths = [str(path) for source in card.config.unlabelled or () for path in expand(source) if not is_video(path)]
         records = records_of_files(paths[:: len(paths) // (4 * _CALIBRATION_IMAGES) + 1], skip_bad_files=True)
     if not records:
         raise InputError("It was taught on video alone.")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from detection.export.onnx_transformer import with_blocks_replaced
 from detection.export.quantization import Node, between_convolutions
 from detection.export.saved_model import serving_module, tiling_function
 from detection.inference.runtimes import CARD_KEY
+from detection.model.dense_detector import map_graphs
 from detection.model.prediction_model import PredictionModel
 
 _QUANTIZED_OPS = ("Conv", "Add", "Relu", "Clip", "MaxPool", "Pad", "Resize")
@@ -24,7 +26,8 @@ def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]
     card = source.card
     is_tiled = card.export and card.export.merged_detections
     quantize, blocks = card.export and card.export.quantize, Subgraphs()
-    network = with_blocks_replaced(source.network, blocks.same_shape_placeholder, int8=quantize == "int8")
+    replace_blocks = partial(with_blocks_replaced, replacement=blocks.same_shape_placeholder, int8=quantize == "int8")
+    network = map_graphs(source.network, replace_blocks)
     model = blocks.convert(serving_module(PredictionModel(network, card), card.tile if is_tiled else None).serve)
     _modernize_resizes(model.graph)
     _replace_erfc(model.graph)

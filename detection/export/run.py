@@ -6,12 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from backbones.catalog import has_attention
+from backbones.catalog import backbone_spec
 from detection.backend.startup import backend_name, native_messages_hidden, require_tensorflow
 from detection.config.card import Card, ExportFacts, ImageKey
+from detection.config.options import StoredOptions
 from detection.config.parsing import checked, exact_size, fraction
 from detection.data.dataset import Dataset
 from detection.export.images import calibration_images, find_dataset
@@ -71,7 +71,7 @@ def export(
             beside, _ = _write_and_verify(source, float_card, draft.with_stem("float"), dataset)
             summary["comparison"] = {"float32": _measure(beside, dataset), quantize: _measure(runtime, dataset)}
     summary["metadata"] = f"{path}.json"
-    write_json(Path(summary["metadata"]), {k: v for k, v in msgspec.to_builtins(card).items() if v not in ((), {})})
+    write_json(Path(summary["metadata"]), {k: v for k, v in card.to_dict().items() if v not in ((), {})})
     _warn_of_limits(card, summary)
     return summary
 
@@ -143,7 +143,7 @@ def _quantization(quantize: str | None, format: str) -> str | None:
 
 
 def _refuse_what_a_ready_detector_cannot_do(card: Card, facts: ExportFacts) -> None:
-    if not (name := card.config.get("ready")):
+    if not (name := card.config.ready):
         return
     if facts.quantize == "int8":
         raise InputError(f"The ready detector {name} has no --quantize int8. Use fp16.")
@@ -153,7 +153,7 @@ def _refuse_what_a_ready_detector_cannot_do(card: Card, facts: ExportFacts) -> N
 
 def _is_calibrated(card: Card, facts: ExportFacts) -> bool:
     """Tell whether int8 gets fixed ranges. A transformer's outliers vary by image, so it finds its own as it runs."""
-    return facts.quantize == "int8" and not has_attention(card.config.get("backbone"))
+    return facts.quantize == "int8" and not backbone_spec(card.config.backbone).has_attention
 
 
 def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card:
@@ -162,11 +162,13 @@ def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card
         card,
         export=facts,
         max_detections=card.max_detections if max_detections is None else checked("max_detections", max_detections),
-        config={
-            name: card.config[name]
-            for name in ("classes", "iou_threshold", "train_split", "val_split", "ready")
-            if card.config.get(name)
-        },
+        config=StoredOptions(
+            classes=card.config.classes,
+            iou_threshold=card.config.iou_threshold,
+            train_split=card.config.train_split,
+            val_split=card.config.val_split,
+            ready=card.config.ready,
+        ),
         held_out=tuple(ImageKey("", key.digest) for key in card.held_out),
         trained_on=(),
     )
@@ -178,8 +180,9 @@ def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset 
     network = source.load_network()
     import keras
 
-    from detection.export.folding import fold_batch_norms, in_float32
+    from detection.export.folding import for_inference
     from detection.export.verification import verify
+    from detection.model.precision import in_float32
     from detection.model.prediction_model import PredictionModel
 
     facts = card.export
@@ -188,7 +191,7 @@ def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset 
     pictures = [each.load_image() for each in dataset.splits["train"][:_PROBE_PICTURES]] if dataset else []
     with native_messages_hidden():
         write = import_module(f"detection.export.{EXPORTERS[facts.format].module}").write
-        write(PredictionModel(fold_batch_norms(in_float32(network)), card), path, calibration)
+        write(PredictionModel(for_inference(network), card), path, calibration)
         with keras.device("cpu:0"):  # from Ampere on, a GPU rounds float32 to TF32
             runtime = open_runtime(path, custom_objects=source.custom_objects)
             # Loaded again, so that the reference shares nothing with what folding and the converter got.

@@ -43,9 +43,7 @@ def choose_threshold(runtime: Runtime, written: float | None) -> float:
 def eval_config_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: Any) -> EvalConfig:
     """The model's own, but for those `chosen`."""
     cap = max(card.max_detections, choose_max_detections(records)) if tiled else card.max_detections
-    eval_config = EvalConfig(
-        protocol=card.protocol, iou_threshold=card.config.get("iou_threshold", 0.5), max_detections=cap
-    )
+    eval_config = EvalConfig(protocol=card.protocol, iou_threshold=card.config.iou_threshold, max_detections=cap)
     return replace(eval_config, **{name: value for name, value in chosen.items() if value is not None})
 
 

@@ -12,12 +12,13 @@ from PIL import Image
 
 from detection.backend.host_nms import suppress
 from detection.backend.startup import keep_triton_out
-from detection.config.card import Card, ExportFacts
+from detection.config.card import Card
+from detection.config.options import StoredOptions
 from detection.config.parsing import HUB_PREFIX
 from detection.data.bands import PIXEL_RULE
 from detection.snapshots.files import SUFFIXES
 from detection.utils import console
-from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size
+from detection.utils.boxes import NMS_THRESHOLD, Size
 from detection.utils.errors import InputError, explained_failure, require_extra
 
 _UNUSED_CLASS = "N/A"  # DETR's name for the gaps in COCO's ids
@@ -60,14 +61,13 @@ class HubDetector:
             padded=False,
             nms_threshold=NMS_THRESHOLD if self.has_open_vocabulary else 1,
             suggested_threshold=_THRESHOLDS.get(self._config.model_type, _USUAL_THRESHOLD),
-            config={"ready": self._model},
+            config=StoredOptions(ready=self._model),
         )
 
     def start(self, card: Card) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """Load the model, and return the function from uint8 images to padded detections."""
         import torch
 
-        facts = ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=card.nms_threshold)
         detect = self._prompted_candidates if self.has_open_vocabulary else self._candidates
         with self._lock:
             _ = self._parts
@@ -79,7 +79,7 @@ class HubDetector:
                 with self._lock:
                     boxes, scores = detect(Image.fromarray(image), card.class_names)
                 boxes = np.clip(boxes, 0, image.shape[1::-1] * 2)
-                results.append(suppress({"boxes": boxes[None], "scores": scores[None]}, card, facts))
+                results.append(suppress({"boxes": boxes[None], "scores": scores[None]}, card, card.postprocessing))
             return {name: np.concatenate([each[name] for each in results]) for name in results[0]}
 
         return run

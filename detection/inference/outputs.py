@@ -23,6 +23,7 @@ from detection.utils.storage import atomic, claimed, explained_write_errors, may
 from eval.instances import Instances
 
 DEFAULT_FOLDER = Path("predictions")
+_WAIT = "Wait for it, or choose another --output."
 
 
 class Outputs(ExitStack):
@@ -52,7 +53,7 @@ class Outputs(ExitStack):
         self._video: VideoWriter | None = None
         self._clip, self._stem, self._separator = object(), "", "\n"
         with ExitStack() as opened:
-            opened.enter_context(claimed(self.folder, "predict"))
+            opened.enter_context(claimed(self.folder, f"Another predict is writing to {self.folder}. {_WAIT}"))
             self._names = OutputNames(self.folder, sources)
             self.results = _own_name(self.folder, ".json", RESULTS_PATTERN)
             self._json = opened.enter_context(_published(opened, self.results).open("w"))

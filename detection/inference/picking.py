@@ -66,7 +66,7 @@ class Picker:
             training = dataset.splits["train"]
             sample = training[:: len(training) // _LABELLED_LOOKS + 1]
             self._labelled_looks = list(map_ahead(lambda record: look_of(record.load_image()), sample))
-        if card.export and "ready" not in card.config:
+        if card.export and not card.config.ready:
             console.warn("An export does not know its training images, so it may pick them. Give the run's folder.")
         self._pool: list[_Candidate] = []
         self._new: list[_Candidate] = []

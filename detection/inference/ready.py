@@ -9,6 +9,7 @@ from backbones.weights import WeightsError
 from detection.backend.startup import backend_name, start_backend
 from detection.config.card import Card
 from detection.config.coco_classes import COCO_CLASSES
+from detection.config.options import StoredOptions
 from detection.data.bands import PIXEL_RULE
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError, explained_failure
@@ -45,7 +46,7 @@ READY = {
             padded=False,
             nms_threshold=1,
             suggested_threshold=0.8,
-            config={"ready": "coco"},
+            config=StoredOptions(ready="coco"),
         ),
     ),
 }

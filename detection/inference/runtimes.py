@@ -56,7 +56,7 @@ class Runtime:
         cap = max(max_detections or 0, self.card.max_detections)
         if cap == self.card.max_detections and image_size is None:
             return self
-        is_resizable = self.card.config.get("ready") in READY and not self.card.export
+        is_resizable = self.card.config.ready in READY and not self.card.export
         size = image_size or (self.card.image_size if is_resizable else None)
         with self._lock:
             if (key := (cap, str(size))) not in self._adjusted:

@@ -9,10 +9,10 @@ LEARNER, GIVEN_MODEL = "learner", "--model"  # the two that propose
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assignment:
+class Task:
     class_names: tuple[str, ...]
     upcoming: list[str]  # to make proposals for, the most urgent first
-    changed: dict[str, Instances | None]  # accepted since the last assignment; None for one that was taken back
+    changed: dict[str, Instances | None]  # accepted since the last task; None for one that was taken back
     threshold: float  # the learner's, for its card
     is_last: bool = False  # save, with these class names, and end
 

@@ -11,19 +11,19 @@ from detection.backend.cluster import Worker
 from detection.backend.current import Strategy
 from detection.data.batches.augment import Augmentation
 from detection.data.checks.inspection import inspect_images
-from detection.data.dataset import Dataset
-from detection.data.formats.table import FORMATS
 from detection.data.images import ImageFacts
-from detection.labelling.messages import MODEL_FILE, Assignment
+from detection.labelling.messages import MODEL_FILE, Task
 from detection.labelling.proposer import Proposer
 from detection.labelling.views import ViewStore
+from detection.model.training_model import TrainingModel
 from detection.snapshots.files import read_card, save_snapshot
-from detection.training.defaults import resolve, without_harmful_flip
-from detection.training.device import with_device_defaults
-from detection.training.frozen_backbone import FrozenBackbone
-from detection.training.inheritance import inherit
-from detection.training.learner import Learner
-from detection.training.plan import UserParts, make_plan
+from detection.training.feature_cache.frozen_backbone import FrozenBackbone
+from detection.training.loop.ema import WeightEMA
+from detection.training.models import make_training_model
+from detection.training.planning.machine import Machine
+from detection.training.planning.plan import make_card
+from detection.training.planning.request import make_request
+from detection.training.planning.resolver import DataFacts, resolve
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
 from eval.instances import Instances
@@ -43,39 +43,39 @@ class OnlineLearner:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._examples = folder, dict[str, Instances]()
-        self._assignment = Assignment(class_names=(), upcoming=[], changed={}, threshold=0)
-        self._learner: Learner | None = None
+        self._task = Task(class_names=(), upcoming=[], changed={}, threshold=0)
+        self._model: TrainingModel | None = None
         self._rounds_left, self._steps = 0, 0
         self._saved_at = time.monotonic()
 
-    def take(self, assignment: Assignment) -> None:
-        self._assignment = assignment
-        for file, truth in assignment.changed.items():
+    def take(self, task: Task) -> None:
+        self._task = task
+        for file, truth in task.changed.items():
             self._examples.pop(file, None)
             self._examples |= {} if truth is None else {file: truth}
-            if self._learner:
+            if self._model:
                 self._views.forget(file)
-        self._rounds_left = min(self._rounds_left + _ROUNDS_A_CHANGE * len(assignment.changed), _MOST_ROUNDS)
+        self._rounds_left = min(self._rounds_left + _ROUNDS_A_CHANGE * len(task.changed), _MOST_ROUNDS)
 
     def learn(self) -> int:
         """Do a round of training if one is due, and return from how many photos, or else 0."""
-        names = self._assignment.class_names
+        names = self._task.class_names
         has_boxes = any(map(len, self._examples.values()))
-        if names and (self._learner is None or (has_boxes and len(names) != len(self._learner.model.card.class_names))):
+        if names and (self._model is None or (has_boxes and len(names) != len(self._model.card.class_names))):
             self._build(names)
-        if not (self._learner and self._rounds_left and has_boxes):
+        if not (self._model and self._rounds_left and has_boxes):
             return 0
-        learner, self._rounds_left = self._learner, self._rounds_left - 1
+        self._rounds_left -= 1
         self._views.add(self._examples, self._augmentation, _VIEWS_A_ROUND)
         if not (batches := self._views.batches(self._augmentation, self._config.batch_size, self._steps)):
             return 0
-        learner.ema.use(False)
+        self._ema.swap_out()
         for step in range(_STEPS_A_ROUND):
             self._steps += 1
-            learner.model.optimizer.learning_rate = self._config.lr * min(1, self._steps / _WARM_UP_STEPS)
-            learner.model.train_on_batch(*batches.batch(step))
-            learner.ema.update(self._steps, 1)
-        learner.ema.use(True)
+            self._model.optimizer.learning_rate = self._config.lr * min(1, self._steps / _WARM_UP_STEPS)
+            self._on_features.train_on_batch(*batches.batch(step))
+            self._ema.update(self._steps, 1)
+        self._ema.swap_in()
         self._proposer.expire()
         self._is_trained = True
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
@@ -85,22 +85,22 @@ class OnlineLearner:
 
     def look_ahead(self) -> bool:
         """Compute features of the upcoming photos, and return whether there were any to compute."""
-        return bool(self._learner) and self._proposer.look_at(self._assignment.upcoming, self._examples.values())
+        return bool(self._model) and self._proposer.look_at(self._task.upcoming, self._examples.values())
 
     def new_proposals(self) -> Iterator[tuple[str, Instances]]:
         """Yield them for the photos that it has looked at, and that have none from the present weights."""
-        if self._learner and self._is_trained:
+        if self._model and self._is_trained:
             yield from self._proposer.new_proposals()
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._learner and self._steps:
-            model, facts = self._learner.model, inspect_images(self._examples).values()
+        if self._model and self._steps:
+            model, facts = self._model, inspect_images(self._examples).values()
             digests = {*model.card.trained_on, *(each.digest for each in facts if isinstance(each, ImageFacts))}
             model.card = replace(
                 model.card,
-                class_names=self._assignment.class_names[: len(model.card.class_names)],
-                suggested_threshold=self._assignment.threshold,
+                class_names=self._task.class_names[: len(model.card.class_names)],
+                suggested_threshold=self._task.threshold,
                 trained_on=tuple(sorted(digests)),
             )
             save_snapshot(model, self._folder / MODEL_FILE)
@@ -108,25 +108,20 @@ class OnlineLearner:
     def _build(self, class_names: Sequence[str]) -> None:
         """Make the models for these classes. Those that were learnt before keep their weights."""
         self.save()
-        snapshot, chosen = self._folder / MODEL_FILE, _OPTIONS | {"format": "yolo", "data": str(self._folder)}
-        chosen |= {"image_size": str(_CANVAS), "epochs": 1, "steps_per_epoch": 1, "evaluation": False}
+        snapshot = self._folder / MODEL_FILE
+        asked = _OPTIONS | {"format": "yolo", "data": str(self._folder), "image_size": str(_CANVAS)}
         with suppress(InputError):  # absent or damaged: the photos teach it again
             read_card(snapshot)
-            chosen["weights"] = str(snapshot)
-        options, parent, earlier = inherit(chosen, None)
-        splits: dict[str, Any] = {"train": [], "val": []}
-        dataset = Dataset(format=FORMATS["yolo"], root=None, class_names=tuple(class_names), splits=splits, records=[])
-        options = without_harmful_flip(with_device_defaults(options, Worker(), fixed=chosen)[0], dataset)
-        self._config = config = resolve(options, dataset)
-        plan = make_plan(config, dataset, parent, earlier, UserParts(), None)
-        learner = Learner(plan, None, Strategy(config, Worker()))
+            asked["weights"] = str(snapshot)
+        request = make_request(asked)
+        self._config = config = resolve(request, DataFacts(class_names), Machine.detect("cpu")).config
+        card = make_card(config, class_names, request.earlier)
+        model = make_training_model(config, card, Strategy(config, Worker()), parent=request.parent)
 
-        model = learner.model
-        if self._learner is None:
-            self._backbone = FrozenBackbone(model.spec, model.network, _CANVAS, int8=True)
+        if self._model is None:
+            self._backbone = FrozenBackbone(model.network.backbone, _CANVAS, int8=True)
             self._views = ViewStore(self._backbone, _CANVAS)
-        model.from_features = self._backbone.rest_of(model.spec, model.network)
-        self._learner, self._augmentation = learner, Augmentation(flip=config.flip)
-        head = model.spec.split(model.network)[1]
-        self._proposer = Proposer(self._backbone, head, _CANVAS, may_mirror="h" in config.flip)
-        self._steps, self._is_trained = 0, parent is not None
+        self._model, self._on_features = model, model.with_backbone(self._backbone.unflattening())
+        self._ema, self._augmentation = WeightEMA(model.network), Augmentation(flip=config.flip)
+        self._proposer = Proposer(self._backbone, model.network, _CANVAS, may_mirror="h" in config.flip)
+        self._steps, self._is_trained = 0, request.parent is not None

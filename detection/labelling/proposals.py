@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from detection.labelling import worker
-from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
 from detection.utils import console
 from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
@@ -94,14 +94,14 @@ class Proposals:
                     self._take(report, upcoming)
                     changed, self._changed = self._changed, {}
                     threshold = self._threshold(LEARNER)
-                assignment = Assignment(
+                task = Task(
                     class_names=tuple(class_names),
                     upcoming=upcoming,
                     changed=changed,
                     threshold=threshold,
                     is_last=self._is_closing,
                 )
-                self._connection.send(assignment)
+                self._connection.send(task)
         self._state = "stopped"
         if not (self._is_closing or self._failure):
             self._take(Report(failure="The model's process has ended. To start it again, run the command anew."), [])

@@ -9,7 +9,8 @@ import numpy as np
 
 from detection.data.images import read_image
 from detection.labelling.fusion import candidates, one_for_each_object
-from detection.training.frozen_backbone import FrozenBackbone
+from detection.model.dense_detector import DenseDetector
+from detection.training.feature_cache.frozen_backbone import FrozenBackbone
 from detection.utils.boxes import PAD_VALUE, Size, resize_to_fit, size_of
 from detection.utils.errors import InputError
 from eval.geometry import area
@@ -28,10 +29,10 @@ class _Features(NamedTuple):
 class Proposer:
     """Keeps the upcoming photos' features, so that new weights cost only a pass through the neck and the head."""
 
-    def __init__(self, backbone: FrozenBackbone, head: keras.Model, canvas: Size, *, may_mirror: bool) -> None:
+    def __init__(self, backbone: FrozenBackbone, network: DenseDetector, canvas: Size, *, may_mirror: bool) -> None:
         self._backbone, self._canvas, self._may_mirror = backbone, canvas, may_mirror
-        self._head = keras.Model(head.inputs, [head.output["boxes"], head.output["scores"]])
-        self._head.jit_compile = False  # photos come in many shapes
+        self._neck_and_head = network.with_backbone(keras.layers.Identity(dtype="float32"))
+        self._neck_and_head.jit_compile = False  # photos come in many shapes
         self._features: dict[str, list[_Features]] = {}
         self._proposed: set[str] = set()  # by the present weights
 
@@ -86,8 +87,9 @@ class Proposer:
         return maps
 
     def _candidates(self, features: _Features) -> list[Instances]:
-        boxes, scores = self._head.predict_on_batch(features.maps)
-        first, second = boxes / (features.size * 2)
+        outputs = self._neck_and_head.predict_on_batch(features.maps)
+        scores = outputs["scores"]
+        first, second = outputs["boxes"] / (features.size * 2)
         if features.is_mirrored:
             second = second[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
         return [candidates(first, scores[0]), candidates(second, scores[1])]

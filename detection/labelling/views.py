@@ -6,13 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from detection.data.batches.augment import Augmentation, Sample
-from detection.data.batches.feature_store import FeatureStore
-from detection.data.batches.features import FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
 from detection.data.images import read_image
-from detection.training.frozen_backbone import FrozenBackbone
-from detection.training.stored_features import extent_of, features_in_own_shape
+from detection.training.feature_cache.batches import FeatureBatches, StoredView
+from detection.training.feature_cache.caching import extent_of, features_in_own_shape
+from detection.training.feature_cache.frozen_backbone import FrozenBackbone
+from detection.training.feature_cache.store import FeatureStore
 from detection.utils.boxes import Size, resize_to_fit, size_of
 from detection.utils.errors import InputError
 from eval.instances import Instances

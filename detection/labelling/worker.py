@@ -21,7 +21,7 @@ from detection.inference.evaluation import choose_threshold
 from detection.inference.runtimes import open_runtime
 from detection.inference.sources import Frame
 from detection.labelling.fusion import candidates, one_for_each_object
-from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
 from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
@@ -39,13 +39,13 @@ def main(connection: Connection, folder: Path, model: str | None) -> None:
         signal.signal(number, signal.SIG_IGN)
     if hasattr(os, "nice"):
         os.nice(10)  # the page comes first
-    worker = Worker(folder, model)
+    proposers = Proposers(folder, model)
     with suppress(EOFError, OSError), console.muted():
         connection.send(Report())
-        while not (assignment := connection.recv()).is_last:
-            connection.send(worker.work(assignment))
+        while not (task := connection.recv()).is_last:
+            connection.send(proposers.work(task))
             _release_memory()
-        connection.send(worker.finish(assignment))
+        connection.send(proposers.finish(task))
 
 
 def _release_memory() -> None:
@@ -54,7 +54,7 @@ def _release_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-class Worker:
+class Proposers:
     """The two proposers work apart: if one fails, that is reported, and the other goes on."""
 
     def __init__(self, folder: Path, model: str | None) -> None:
@@ -64,36 +64,36 @@ class Worker:
         self._failed: set[str] = set()
         self._has_looked = False  # in its last turn
 
-    def work(self, assignment: Assignment) -> Report:
+    def work(self, task: Task) -> Report:
         report = Report()
         if self._model and GIVEN_MODEL not in self._failed:
             with self._reporting_failure(GIVEN_MODEL, report):
                 self._given = self._given or _GivenModel(self._model)
-                self._given.propose(assignment, report)
+                self._given.propose(task, report)
         if LEARNER not in self._failed:
             with self._reporting_failure(LEARNER, report):
-                self._learn(assignment, report)
+                self._learn(task, report)
         is_looking = self._has_looked and LEARNER not in self._failed
         if not (report.proposals or report.learnt_from or is_looking):
             report.is_resting = True
             time.sleep(_SECONDS_TO_REST)
         return report
 
-    def finish(self, assignment: Assignment) -> Report:
+    def finish(self, task: Task) -> Report:
         report = Report()
         if self._learner and LEARNER not in self._failed:
             with self._reporting_failure(LEARNER, report):
-                self._learner.take(assignment)
+                self._learner.take(task)
                 self._learner.save()
         return report
 
-    def _learn(self, assignment: Assignment, report: Report) -> None:
+    def _learn(self, task: Task, report: Report) -> None:
         if self._learner is None:
-            start_backend(never_one_image=True)
+            start_backend(enable_onednn=True)
             from detection.labelling.online import OnlineLearner
 
             self._learner = OnlineLearner(self._folder)
-        self._learner.take(assignment)
+        self._learner.take(task)
         if not report.proposals:  # which must not wait while the learner loads
             # Looking ahead and learning take turns: together they would outlast a quick user's upcoming photos.
             self._has_looked = not self._has_looked and self._learner.look_ahead()
@@ -118,16 +118,16 @@ class _GivenModel:
         self._class_names: tuple[str, ...] = ()
         self._labels, self._done = np.zeros(0, np.int32), set[str]()
 
-    def propose(self, assignment: Assignment, report: Report) -> None:
+    def propose(self, task: Task, report: Report) -> None:
         """Add the proposals for the first of the upcoming photos that has none yet."""
-        if (names := assignment.class_names) != self._class_names:
+        if (names := task.class_names) != self._class_names:
             self._runtime, self._class_names, self._done = self._opened.prompted(names), names, set()
             own = spelled_like(self._runtime.card, names)
             self._labels = ClassChoice(list(names), {name: label for label, name in enumerate(names)}).table(own)
             if (self._labels < 0).all():
                 report.failure = f"--model knows none of these classes, only {console.some(own, 12)}."
-        self._done.intersection_update(assignment.upcoming)
-        waiting = [file for file in assignment.upcoming if file not in self._done]
+        self._done.intersection_update(task.upcoming)
+        waiting = [file for file in task.upcoming if file not in self._done]
         if not waiting or (self._labels < 0).all():
             return
         runtime, card = self._runtime, self._runtime.card

@@ -16,7 +16,7 @@ _POSITIVES = 10
 _SCORE_POWER, _IOU_POWER = 0.5, 6.0
 _FALL_OFF = 0.25  # at 1, only the best two or three of a box's positives would have any weight
 _MIN_QUALITY = 0.2  # a tiny box overlaps no first guess well, and would otherwise never get a gradient
-_NEVER = -1e9
+_NEG_INF = -1e9
 
 
 class Level(NamedTuple):
@@ -45,7 +45,15 @@ def overlaps(first: Any, second: Any) -> tuple[Any, Any]:
 
 
 def assign(predicted_boxes: Any, scores: Any, boxes: Any, labels: Any, levels: Sequence[Level]) -> Assignment:
-    """predicted_boxes [batch, points, 4], scores [batch, points, classes], boxes [batch, M, 4], labels [batch, M]."""
+    """Choose each box's positives, and the score that each should give.
+
+    Args:
+        predicted_boxes: [batch, points, 4] x1, y1, x2, y2 in pixels.
+        scores: [batch, points, classes] from 0 to 1.
+        boxes: [batch, M, 4] the true boxes, likewise in pixels.
+        labels: [batch, M] their classes; -1 is padding.
+        levels: The pyramid's grids, in the order of the points.
+    """
     batch, point_count, class_count = ops.shape(scores)
     points, eligible = _candidates(boxes, levels)
     points += ops.arange(batch, dtype="int32")[:, None, None] * point_count
@@ -55,24 +63,24 @@ def assign(predicted_boxes: Any, scores: Any, boxes: Any, labels: Any, levels: S
     score = ops.take(ops.reshape(scores, (-1,)), points * class_count + ops.maximum(labels, 0)[..., None], axis=0)
     # In logarithms, since a small IoU to the sixth power underflows.
     alignment = _SCORE_POWER * ops.log(score + 1e-9) + _IOU_POWER * ops.log(iou + 1e-9)
-    alignment = ops.where(eligible, alignment, _NEVER)
+    alignment = ops.where(eligible, alignment, _NEG_INF)
     alignment, best = ops.top_k(alignment, _POSITIVES)
     best += ops.reshape(ops.arange(batch * ops.shape(boxes)[1], dtype="int32"), (batch, -1, 1)) * points.shape[-1]
     points, iou = (ops.take(ops.reshape(values, (-1,)), best, axis=0) for values in (points, iou))
-    chosen = alignment > _NEVER
+    chosen = alignment > _NEG_INF
 
     # A point that several boxes want goes to the one that it fits best.
     claims = ops.where(chosen, iou, -1.0)
     best_claims = ops.segment_max(ops.reshape(claims, (-1,)), ops.reshape(points, (-1,)), batch * point_count)
     won = ops.logical_and(chosen, claims >= ops.take(best_claims, points, axis=0))
     # A box that lost all its points shares its best one.
-    favourite = ops.logical_and(chosen, alignment >= alignment[..., :1])
-    positive = ops.where(ops.any(won, axis=-1, keepdims=True), won, favourite)
+    best_candidate = ops.logical_and(chosen, alignment >= alignment[..., :1])
+    positive = ops.where(ops.any(won, axis=-1, keepdims=True), won, best_candidate)
 
-    alignment = ops.where(positive, alignment, _NEVER)
+    alignment = ops.where(positive, alignment, _NEG_INF)
     best_iou = ops.max(ops.where(positive, iou, 0.0), axis=-1, keepdims=True)
-    behind = ops.max(alignment, axis=-1, keepdims=True) - alignment
-    quality = ops.exp(-_FALL_OFF * behind) * ops.maximum(best_iou, _MIN_QUALITY)
+    alignment_gap = ops.max(alignment, axis=-1, keepdims=True) - alignment
+    quality = ops.exp(-_FALL_OFF * alignment_gap) * ops.maximum(best_iou, _MIN_QUALITY)
     return Assignment(points, ops.where(positive, quality, 0.0))
 
 

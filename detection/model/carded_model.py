@@ -5,8 +5,15 @@ from typing import Any, Self
 import keras
 
 from detection.config.card import Card
-from detection.model.older_keras import without_newer_defaults
-from detection.model.spec import ModelSpec
+
+# Keras 3.13 refuses these arguments. Later versions store them even at these defaults.
+_NEWER_DEFAULTS = {
+    "input_axes": None,
+    "output_axes": None,
+    "renorm": False,
+    "renorm_clipping": None,
+    "renorm_momentum": 0.99,
+}
 
 
 class CardedModel(keras.Model):
@@ -14,9 +21,6 @@ class CardedModel(keras.Model):
         super().__init__(name=name, dtype="float32")
         self.network = network
         self.card = card
-        self.spec = ModelSpec.of(card.config)
-        # The neck and the head, for inputs {"features": [batch, values]}. A function, which Keras does not save.
-        self.from_features: Any = None
 
     def get_config(self) -> dict[str, Any]:
         return {"network": keras.saving.serialize_keras_object(self.network), "card": self.card.to_json()}
@@ -25,3 +29,11 @@ class CardedModel(keras.Model):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         network = keras.saving.deserialize_keras_object(without_newer_defaults(config["network"]))
         return cls(network, Card.from_json(config["card"]))
+
+
+def without_newer_defaults(node: Any) -> Any:
+    """Return a copy of a serialized graph that an older Keras opens, without the arguments that say nothing."""
+    if isinstance(node, dict):
+        kept = (item for item in node.items() if item not in _NEWER_DEFAULTS.items())
+        return {key: without_newer_defaults(value) for key, value in kept}
+    return type(node)(map(without_newer_defaults, node)) if type(node) in (list, tuple) else node

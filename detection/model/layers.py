@@ -1,5 +1,6 @@
 """The network's own layers. Snapshots refer to them by name, so neither names nor behaviour may ever change."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -48,6 +49,14 @@ class NestedBackbone(layers.Layer):
     def get_config(self) -> dict[str, Any]:
         frozen = [not layer.trainable for layer in all_layers(self.model)]
         return super().get_config() | {"model": keras.saving.serialize_keras_object(self.model), "frozen": frozen}
+
+
+def set_weights(model: keras.Model, weights: Sequence[Any]) -> None:
+    """As `model.set_weights`, which leaves the statistics that a `Normalization` layer uses as they were."""
+    model.set_weights(weights)
+    for layer in all_layers(model):
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()
 
 
 @register("boxwright", "UpsampleLike")
@@ -124,7 +133,10 @@ class WeightedSum(layers.Layer):
 
 @register("boxwright", "Points")
 class Points(layers.Layer):
-    """Maps [batch, height, width, channels] of all levels as one list [batch, points, channels], row by row."""
+    """Maps [batch, height, width, channels] of all levels as one list [batch, points, channels], row by row.
+
+    Only stored networks and exports have it.
+    """
 
     def call(self, maps: list[Any]) -> Any:
         return ops.concatenate([as_points(x) for x in maps], axis=1)

@@ -1,4 +1,4 @@
-"""The detection loss.
+"""The terms of the head's loss.
 
 Classes learn each point's quality by a form of varifocal loss (Zhang et al. 2021). Boxes learn by GIoU (Rezatofighi et
 al. 2019) and by distribution focal loss, DFL (Li et al. 2020), over logarithmic bins.
@@ -10,53 +10,59 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from detection.backend.current import sum_over_replicas
-from detection.model.assignment import Level, assign, overlaps
-from detection.model.layers import LOG_DISTANCES, as_points
-from detection.model.spec import ModelSpec
+from detection.model.assignment import Assignment, Level, overlaps
+from detection.model.layers import LOG_DISTANCES
 from detection.utils.boxes import IGNORE_CELL
 
-LOSS_PARTS = ("class_loss", "box_loss")
-_OVERLAP_WEIGHT, _SIDES_WEIGHT = 2.0, 0.5
+_GIOU_WEIGHT, _DFL_WEIGHT = 2.0, 0.5
 _BACKGROUND_POWER = 1.5
 
 
-def detection_losses(spec: ModelSpec, outputs: Mapping[str, Any], targets: Mapping[str, Any]) -> dict[str, Any]:
-    """This replica's share of each part of the loss. `targets` is as in `TrainingBatch`."""
-    maps = spec.head_maps(outputs)
-    levels = [Level(stride, *x.shape[1:3]) for stride, x in maps.logits.items()]
-    boxes, labels = targets["boxes"], ops.cast(targets["labels"], "int32")
-    fixed = [ops.stop_gradient(outputs[name]) for name in ("boxes", "scores")]
-    points, quality = assign(fixed[0], fixed[1], boxes, labels, levels)
+def classification_loss(
+    logits: Any, assignment: Assignment, targets: Mapping[str, Any], levels: Sequence[Level], *, focal: bool
+) -> Any:
+    """Return the cross-entropy towards each point's quality, summed over the batch.
 
-    logits = _all_points(maps.logits)
-    slots = ops.reshape(points * logits.shape[-1] + ops.maximum(labels, 0)[..., None], (-1,))
-    wanted = ops.reshape(
-        ops.relu(ops.segment_max(ops.reshape(quality, (-1,)), slots, ops.size(logits))), ops.shape(logits)
-    )
-    # A stored network without bins keeps its focal loss, so that a resumed run's losses stay comparable.
-    weights = _class_weights(logits, wanted) if maps.sides else ops.square(ops.sigmoid(logits) - wanted)
-    is_object = ops.any(wanted > 0, axis=-1)
+    Args:
+        logits: [batch, points, classes].
+        assignment: The positives of each box.
+        targets: `labels` [batch, M], `ignored` [batch, rows, columns], and perhaps `labelled` [batch, classes].
+        levels: The pyramid's grids, in the order of the points.
+        focal: Weigh as quality focal loss does (Li et al. 2020), and not as varifocal loss.
+    """
+    labels = ops.maximum(ops.cast(targets["labels"], "int32"), 0)
+    slots = ops.reshape(assignment.points * logits.shape[-1] + labels[..., None], (-1,))
+    target_scores = ops.segment_max(ops.reshape(assignment.quality, (-1,)), slots, ops.size(logits))
+    target_scores = ops.reshape(ops.relu(target_scores), ops.shape(logits))
+
+    weights = ops.square(ops.sigmoid(logits) - target_scores) if focal else _varifocal_weights(logits, target_scores)
+    is_object = ops.any(target_scores > 0, axis=-1)
     if "labelled" in targets:  # a labelled object is of no other class, but the background may hide any
         weights *= ops.where(is_object[..., None], 1.0, ops.cast(targets["labelled"], "float32")[:, None])
-    class_losses = ops.sum(weights * (ops.softplus(logits) - logits * wanted), axis=-1)
-    counted = ops.logical_or(is_object, ops.logical_not(_ignored_points(targets["ignored"], levels)))
-
-    box_losses = _OVERLAP_WEIGHT * (1 - overlaps(_take(outputs["boxes"], points), boxes[:, :, None])[1])
-    if maps.sides:
-        sides = _take(_all_points(maps.sides), points)
-        box_losses += _SIDES_WEIGHT * _distribution_focal_loss(sides, _true_distances(boxes, points, levels))
-    # Divided by the positives of the whole batch, so that neither their number nor the replicas' sets the scale.
-    positives = ops.maximum(sum_over_replicas(ops.sum(quality)), 1.0)
-    return {
-        "class_loss": ops.sum(class_losses * ops.cast(counted, "float32")) / positives,
-        "box_loss": ops.sum(box_losses * quality) / positives,
-    }
+    by_point = ops.sum(weights * (ops.softplus(logits) - logits * target_scores), axis=-1)
+    valid_mask = ops.logical_or(is_object, ops.logical_not(_ignored_points(targets["ignored"], levels)))
+    return ops.sum(by_point * ops.cast(valid_mask, "float32"))
 
 
-def _all_points(maps: Mapping[int, Any]) -> Any:
-    """Join the levels' maps as [batch, points, channels], in float32."""
-    return ops.cast(ops.concatenate([as_points(x) for x in maps.values()], 1), "float32")
+def regression_loss(
+    predicted_boxes: Any, side_logits: Any | None, assignment: Assignment, boxes: Any, levels: Sequence[Level]
+) -> Any:
+    """Return the GIoU loss and DFL of the positives, each weighed by its quality, summed over the batch.
+
+    Args:
+        predicted_boxes: [batch, points, 4] x1, y1, x2, y2 in pixels.
+        side_logits: [batch, points, 4 * bins], or None for GIoU alone.
+        assignment: The positives of each box.
+        boxes: [batch, M, 4] the true boxes, in pixels.
+        levels: The pyramid's grids, in the order of the points.
+    """
+    points = assignment.points
+    _, giou = overlaps(_take(predicted_boxes, points), boxes[:, :, None])
+    by_positive = _GIOU_WEIGHT * (1 - giou)
+    if side_logits is not None:
+        distances = _true_distances(boxes, points, levels)
+        by_positive += _DFL_WEIGHT * _distribution_focal_loss(_take(side_logits, points), distances)
+    return ops.sum(by_positive * assignment.quality)
 
 
 def _take(values: Any, points: Any) -> Any:
@@ -64,9 +70,9 @@ def _take(values: Any, points: Any) -> Any:
     return ops.take(ops.reshape(values, (-1, values.shape[-1])), points, axis=0)
 
 
-def _class_weights(logits: Any, wanted: Any) -> Any:
+def _varifocal_weights(logits: Any, target_scores: Any) -> Any:
     """Only easy background is turned down. A focal loss does that to positives too, which then learn slowly."""
-    return ops.where(wanted > 0, 1.0, ops.exp(_BACKGROUND_POWER * ops.log_sigmoid(ops.stop_gradient(logits))))
+    return ops.where(target_scores > 0, 1.0, ops.exp(_BACKGROUND_POWER * ops.log_sigmoid(ops.stop_gradient(logits))))
 
 
 def _true_distances(boxes: Any, points: Any, levels: Sequence[Level]) -> Any:

@@ -1,39 +1,58 @@
-"""Necks: the backbone's maps in, a pyramid of equal width out, finest level first."""
+"""Necks: the backbone's maps in, a feature pyramid of equal width out, with the finest level first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 
+import keras
 from keras import KerasTensor, layers
 
 from backbones.layers import batch_norm, conv_norm_relu
+from detection.config.options import ModelOptions
 from detection.model.layers import PixelShuffle, TrimLike, UpsampleLike, WeightedSum
-from detection.model.spec import ModelSpec
 
 Pyramid = list[KerasTensor]
+LATERAL = "neck_lateral"  # how the names of the layers that read the backbone's maps begin
 
 
-def build_neck(spec: ModelSpec, features: Sequence[tuple[int, KerasTensor]]) -> Pyramid:
-    """Build a level for each of the spec's strides from the backbone's maps, given with theirs, and fuse them."""
-    strides, width = spec.strides, spec.width
-    grouped = {stride: [x for own, x in features if own == stride] for stride, _ in features}
-    by_stride = {
-        stride: layers.Concatenate(name=f"features_{stride}")(maps) if len(maps) > 1 else maps[0]
-        for stride, maps in grouped.items()
+def source_strides(levels: list[int], offered: Collection[int]) -> dict[int, int | None]:
+    """Return, for the stride of each level to build, that of the backbone's map that it is made from.
+
+    None means that it halves the level before. A backbone that ends above the first level is halved until it is there.
+    """
+    sources, stride = {}, min(levels[0], max(offered))
+    while stride <= levels[-1]:
+        sources[stride] = min((each for each in offered if each >= stride), default=None)
+        stride *= 2
+    return sources
+
+
+def build_neck(options: ModelOptions, channels: Mapping[int, int]) -> keras.Model:
+    """Build the neck that `options.fpn` names.
+
+    Args:
+        options: Its `strides` and `width` are those of the pyramid.
+        channels: Of each of the backbone's maps, by stride.
+
+    Returns:
+        A model from those maps to one [batch, rows, columns, width] for each level.
+    """
+    # In float32 under any precision, since a model rounds its inputs to their declared type.
+    maps = {
+        stride: keras.Input((None, None, count), dtype="float32", name=f"map_{stride}")
+        for stride, count in channels.items()
     }
     pyramid: Pyramid = []
-    # A backbone that ends above the first level is halved until it gets there.
-    stride = min(strides[0], max(by_stride))
-    while stride <= strides[-1]:
-        if coarser := [each for each in by_stride if each >= stride]:
-            pyramid.append(_lateral(by_stride[min(coarser)], min(coarser) // stride, width, len(pyramid)))
+    for level, (stride, source) in enumerate(source_strides(options.strides, channels).items()):
+        if source is None:
+            pyramid.append(conv_norm_relu(pyramid[-1], options.width, f"neck_extra{level}", stride=2))
         else:
-            pyramid.append(conv_norm_relu(pyramid[-1], width, f"neck_extra{len(pyramid)}", stride=2))
-        stride *= 2
-    return _NECKS[spec.fpn](pyramid[-len(strides) :], width)
+            pyramid.append(_lateral(maps[source], source // stride, options.width, level))
+    fused = _NECKS[options.fpn](pyramid[-len(options.strides) :], options.width)
+    return keras.Model(list(maps.values()), fused, name="neck")
 
 
 def _lateral(x: KerasTensor, factor: int, width: int, level: int) -> KerasTensor:
     """Project a map to a level `factor` times as fine, as in ViTDet's simple pyramid (Li et al. 2022)."""
-    name = ModelSpec.lateral_layer.format(level)
+    name = f"{LATERAL}{level}"
     x = batch_norm(name)(layers.Conv2D(width * factor**2, 1, use_bias=False, name=name)(x))
     return PixelShuffle(factor, name=f"{name}_shuffle")(x) if factor > 1 else x
 
@@ -75,7 +94,8 @@ def _bifpn(pyramid: Pyramid, width: int) -> Pyramid:
             name = f"neck_up{level}_{repeat}"
             below = layers.MaxPooling2D(3, 2, padding="same", name=f"{name}_halve")(fused[level - 1])
             parts = [fused[level], TrimLike(name=f"{name}_trim")([below, fused[level]])]
-            parts += [pyramid[level]] * (level < len(pyramid) - 1)
+            if level < len(pyramid) - 1:
+                parts.append(pyramid[level])
             fused[level] = conv_norm_relu(WeightedSum(name=f"{name}_sum")(parts), width, name)
         pyramid = fused
     return pyramid

@@ -1,7 +1,6 @@
 """The optimizers. Snapshots refer to them by name."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,36 +24,32 @@ class DetectorAdamW(AdamWithHooks):
 
     Args:
         rate_shares: The multiplier of the learning rate for each trainable variable. Snapshots hold it by this name.
-        backbone_share: In older snapshots, the one multiplier for all that is not named neck_* or head_*.
+        kernel_decay: The weight decay of the kernels that learn at the whole rate.
+        max_norm: The global norm that gradients are clipped to.
     """
 
     def __init__(
         self,
         *,
         rate_shares: Sequence[float] = (),
-        backbone_share: float = 1.0,
         kernel_decay: float = 0.05,
         max_norm: float = 10.0,
         **kwargs: Any,
     ):
         super().__init__(**kwargs)
         self.lr_multipliers = tuple(rate_shares)
-        self.backbone_share = backbone_share
         self.kernel_decay = kernel_decay
         self.max_norm = max_norm
 
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
-            if len(self.lr_multipliers) != len(variables):
-                is_own = re.compile("(^|/)(neck|head)_").search
-                self.lr_multipliers = tuple(1.0 if is_own(each.path) else self.backbone_share for each in variables)
+            if len(self.lr_multipliers) != len(variables):  # such as after a user has frozen more layers
+                self.lr_multipliers = (1.0,) * len(variables)
             super().build(variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        multiplier, gradient = (
-            self.lr_multipliers[self.index_of(variable)],
-            ops.convert_to_tensor(gradient, sparse=False),
-        )
+        multiplier = self.lr_multipliers[self.index_of(variable)]
+        gradient = ops.convert_to_tensor(gradient, sparse=False)
         # At a pretrained backbone's rate, decay would change next to nothing, at the cost of a pass over its weights.
         if multiplier == 1 and len(variable.shape) > 1:
             self.assign_sub(variable, variable * (learning_rate * self.kernel_decay))
@@ -66,7 +61,7 @@ class DetectorAdamW(AdamWithHooks):
         return [gradient * scale for gradient in gradients]
 
     def get_config(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in ("backbone_share", "kernel_decay", "max_norm")}
+        settings = {name: getattr(self, name) for name in ("kernel_decay", "max_norm")}
         return super().get_config() | settings | {"rate_shares": self.lr_multipliers}
 
 

@@ -6,13 +6,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from detection.backend.current import detect, image_function, suppress
+from detection.backend.current import detect, image_function
 from detection.backend.host_nms import detect_on_host
-from detection.backend.host_nms import suppress as suppress_on_host
-from detection.config.card import Card, ExportFacts
+from detection.config.card import Card
 from detection.model.carded_model import CardedModel
-from detection.model.network import computing_in
-from detection.utils.boxes import SCORE_FLOOR
+from detection.model.precision import computing_in
 from detection.utils.errors import InputError
 
 
@@ -25,13 +23,10 @@ class PredictionModel(CardedModel):
 
     def __init__(self, network: keras.Model, card: Card) -> None:
         super().__init__(network, card, name="prediction_model")
-        self._facts = card.export or ExportFacts(
-            format="", score_threshold=SCORE_FLOOR, nms_threshold=card.nms_threshold
-        )
+        self._postprocessing = card.postprocessing
         self._run = image_function(
             lambda images: self._raw(images) if detect is None else self(images), network.weights
         )
-        self._run_on_features = image_function(self._detect_in_features, network.weights)
         self.built = True
 
     @property
@@ -42,25 +37,16 @@ class PredictionModel(CardedModel):
         if detect is None:
             raise InputError("Only on TensorFlow is NMS a part of the graph. Call `predict_on_batch` instead.")
         with computing_in("float32", self.network):
-            return detect(self.network, images, self.card, self._facts)
+            return detect(self.network, images, self.card, self._postprocessing)
 
     def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
         """As Keras' own, but on one device under any strategy, and on TensorFlow without XLA and in two traces."""
-        if isinstance(x, dict):
-            found = self._run_on_features(x["features"])
-            return suppress_on_host(found, self.card, self._facts) if suppress is None else found
         images = np.asarray(x)
-        return detect_on_host(self._run, images, self.card, self._facts) if detect is None else self._run(images)
+        return (
+            detect_on_host(self._run, images, self.card, self._postprocessing) if detect is None else self._run(images)
+        )
 
     def _raw(self, images: Any) -> dict[str, Any]:
         with computing_in("float32", self.network):
             outputs = self.network(ops.cast(images, "float32"), training=False)
         return {name: outputs[name] for name in ("boxes", "scores")}
-
-    def _detect_in_features(self, features: Any) -> dict[str, Any]:
-        with computing_in("float32", self.network):
-            outputs = self.from_features(features, training=False)
-        boxes = ops.minimum(ops.relu(outputs["boxes"]), ops.array(self.card.image_size * 2, "float32"))
-        if suppress is None:
-            return {"boxes": boxes, "scores": outputs["scores"]}
-        return suppress(boxes, outputs["scores"], self.card, self._facts)

@@ -68,13 +68,14 @@ def load_network(path: Path, custom_objects: CustomObjects = None) -> tuple["ker
     """Load the network and card of a snapshot or a .keras export. The optimizer is not read."""
     card = read_card(path)
     with _explained(path), _known_objects_only(_read_description(path)[0], path, custom_objects) as saving:
-        model = saving.load_model(path.resolve(), compile=False, safe_mode=True)
-    return getattr(model, "network", model), card
+        from detection.snapshots.migrations import network_of
+
+        return network_of(saving.load_model(path.resolve(), compile=False, safe_mode=True)), card
 
 
 def network_from_config(config: dict[str, Any], source: object, custom_objects: CustomObjects = None) -> "keras.Model":
     with _known_objects_only(config, source, custom_objects) as saving:
-        from detection.model.older_keras import without_newer_defaults
+        from detection.model.carded_model import without_newer_defaults
 
         return saving.deserialize_keras_object(without_newer_defaults(config), safe_mode=True)
 
@@ -85,7 +86,7 @@ def _known_objects_only(config: Any, source: object, custom_objects: CustomObjec
     start_backend()
     import keras
 
-    import detection.model  # noqa: F401  (it registers the layers)
+    import detection.snapshots.migrations  # noqa: F401  (it registers the layers, and the models of older files)
 
     with keras.saving.custom_object_scope(dict(custom_objects or {})):
         foreign = set()

@@ -1,30 +1,36 @@
-"""Builds the two models on one network: from options, from a snapshot to fine-tune, or for a user's own `fit`."""
+"""Builds the training model: from options, from a snapshot to fine-tune, from a state, or for a user's own `fit`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from backbones import WeightsError
+from backbones.catalog import backbone_spec
+from detection.backend.current import Strategy
+from detection.backend.hardware import cpu_has_bfloat16
 from detection.backend.private import all_layers
 from detection.config.card import Card
 from detection.config.options import Config
 from detection.config.parsing import validate_options
+from detection.data.bands import PIXEL_RULE
 from detection.data.dataset import Dataset
 from detection.data.splits.public import as_dataset
-from detection.model.network import build_network
+from detection.model.dense_detector import DenseDetector, build_detector
 from detection.model.optimizer import DetectorAdamW, DetectorMuon, ReplicaLossScale
+from detection.model.precision import building_in
 from detection.model.prediction_model import PredictionModel
 from detection.model.pretrained_heads import load_pretrained_head
-from detection.model.spec import ModelSpec
 from detection.model.training_model import TrainingModel
-from detection.snapshots.files import load_network
-from detection.training.defaults import resolve
-from detection.training.inheritance import inherit
-from detection.training.own_backbone import OwnBackbone
-from detection.training.plan import make_card, take_backbone
+from detection.snapshots import migrations  # noqa: F401  (with it, Keras' own `load_model` opens older snapshots)
+from detection.snapshots.files import load_network, network_from_config
+from detection.training.planning.machine import Machine
+from detection.training.planning.own_backbone import OwnBackbone
+from detection.training.planning.plan import make_card, take_backbone, with_images
+from detection.training.planning.request import make_request
+from detection.training.planning.resolver import DataFacts, resolve
 from detection.utils import console
 from detection.utils.errors import InputError
 
@@ -50,24 +56,71 @@ def build_models(
         image_size: The long side, or (width, height). Give `Generator` the same.
         fpn, n_stage, freeze_backbone, max_detections, lr: As the flags.
     """
-    chosen: dict[str, Any] = {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "lr": lr}
-    chosen |= {"image_size": image_size, "freeze_backbone": freeze_backbone, "max_detections": max_detections}
-    own = take_backbone(chosen)
-    chosen = as_dataset(dataset).options | validate_options(chosen) | {"evaluation": False}
-    options, parent, earlier = inherit(chosen, own)
-    config = resolve(options, dataset)
-    card = make_card(config, dataset, earlier)
-    return compile_models(make_network(config, card.class_names, parent, own), card, config, jit_compile="auto")
+    asked: dict[str, Any] = {"backbone": backbone, "weights": weights, "fpn": fpn, "n_stage": n_stage, "lr": lr}
+    asked |= {"image_size": image_size, "freeze_backbone": freeze_backbone, "max_detections": max_detections}
+    own = take_backbone(asked)
+    request = make_request(as_dataset(dataset).options | validate_options(asked), own)
+    config = resolve(request, DataFacts.of(dataset), Machine()).config  # the machine is the caller's business
+    card = with_images(make_card(config, dataset.class_names, request.earlier), dataset)
+    card = replace(card, pixel_rule=PIXEL_RULE)  # the one that `Generator` reads images by
+    network = make_network(config, card.class_names, request.parent, own)
+    return _compiled(network, card, config, jit_compile="auto"), PredictionModel(network, card)
 
 
-def compile_models(
-    network: keras.Model, card: Card, config: Config, *, jit_compile: bool | str
-) -> tuple[TrainingModel, PredictionModel]:
+def make_training_model(
+    config: Config,
+    card: Card,
+    strategy: Strategy,
+    *,
+    parent: Path | None = None,
+    own: OwnBackbone | None = None,
+    stored_graph: dict[str, Any] | None = None,
+) -> TrainingModel:
+    """Return a run's compiled model, on its devices.
+
+    Args:
+        config: The run's.
+        card: The model's.
+        strategy: The devices.
+        parent: A snapshot to fine-tune.
+        own: A user's backbone.
+        stored_graph: That of a resumed run, which keeps it whatever its options would build today.
+    """
+    rewrites_graph = rewrites_to_bfloat16(config, strategy)
+    config = replace(config, precision="float32") if rewrites_graph else config
+    keras.utils.set_random_seed(config.seed)
+    with strategy.scope():
+        if stored_graph:
+            network = network_from_config(stored_graph, "The run's state", own.custom_objects if own else None)
+        else:
+            network = make_network(config, card.class_names, parent, own)
+        for layer in all_layers(network):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.synchronized = strategy.replicas > 1
+        model = _compiled(network, card, config, jit_compile=strategy.xla)
+    if rewrites_graph and cpu_has_bfloat16():
+        from detection.backend.tf.bfloat16 import bfloat16_convolutions
+
+        model.wrap_step = bfloat16_convolutions()
+    return model
+
+
+def rewrites_to_bfloat16(config: Config, strategy: Strategy) -> bool:
+    """Tell whether bfloat16 is left to TensorFlow's rewriting of a float32 model.
+
+    Keras' policy would also cover batch norm and depthwise layers, which is slower on a CPU than float32.
+    """
+    is_convolutional = config.freeze_backbone or not backbone_spec(config.backbone).has_attention
+    on_cpu = not strategy.on_gpu and keras.backend.backend() == "tensorflow"
+    return config.precision == "mixed_bfloat16" and is_convolutional and on_cpu
+
+
+def _compiled(network: DenseDetector, card: Card, config: Config, *, jit_compile: bool | str) -> TrainingModel:
     model = TrainingModel(network, card)
     # The step schedule is the classic recipe: Adam, at rates that are low enough for any backbone.
     is_classic = config.schedule == "step"
-    has_one_rate = is_classic or config.freeze_backbone or _learns_from_scratch(network, model.spec)
-    multipliers = {} if has_one_rate else model.spec.lr_multipliers(network)
+    has_one_rate = is_classic or config.freeze_backbone or _learns_from_scratch(network.backbone, config)
+    multipliers = {} if has_one_rate else backbone_spec(config.backbone).lr_multipliers(network.backbone)
     optimizer = (DetectorAdamW if is_classic else DetectorMuon)(
         learning_rate=config.lr,
         rate_shares=[multipliers.get(id(variable), 1.0) for variable in model.trainable_variables],
@@ -77,84 +130,63 @@ def compile_models(
         optimizer = ReplicaLossScale(optimizer)
     model.compile(optimizer=optimizer, jit_compile=jit_compile, steps_per_execution=config.steps_per_execution)
     optimizer.build(model.trainable_variables)
-    return model, PredictionModel(network, card)
+    return model
 
 
 def make_network(
     config: Config, class_names: Sequence[str], parent: Path | None, own: OwnBackbone | None
-) -> keras.Model:
+) -> DenseDetector:
     """Build a new network, or else load that of the snapshot `parent`; and freeze what is not to learn."""
-    spec, images = ModelSpec.of(vars(config)), keras.Input((None, None, 3), name="images")
-    if parent:
-        return _fine_tuned_network(spec, config, class_names, parent, own)
-    try:
-        with _precision(config.precision):
-            if own:
-                network = build_network(spec, own.build(), own.strides, len(class_names))
-            else:
-                backbone = keras.Model(images, spec.backbone_spec.apply(spec.backbone, spec.weights, images))
-                network = build_network(spec, backbone, spec.backbone_spec.strides, len(class_names))
-    except WeightsError as error:
-        raise InputError(str(error)) from error
-    if (known := load_pretrained_head(network, spec, class_names)) is not None and config.verbose:
-        console.say(f"The neck and the head are pretrained.{f' They know {console.some(known)}.' * bool(known)}")
-    _freeze(network, spec, config)
+    network = _fine_tuned(config, class_names, parent, own) if parent else _new_network(config, class_names, own)
+    spec, backbone = backbone_spec(config.backbone), network.backbone
+    frozen_stages = max(spec.frozen_stages, len(spec.stages) - (config.trainable_stages or len(spec.stages)))
+    frozen = []
+    if config.freeze_backbone:
+        frozen = backbone.layers
+    elif frozen_stages and not _learns_from_scratch(backbone, config):
+        frozen = spec.first_stages(backbone, frozen_stages)
+    for layer in frozen:
+        layer.trainable = False
     return network
 
 
-def _fine_tuned_network(
-    spec: ModelSpec, config: Config, class_names: Sequence[str], snapshot: Path, own: OwnBackbone | None
-) -> keras.Model:
-    """Return the snapshot's own graph, with room for these classes. Those that it knows keep their weights."""
-    parent, card = load_network(snapshot, own.custom_objects if own else None)
-    for layer in parent.layers[1:]:
-        if layer.name not in spec.float32_layers:
-            layer.dtype_policy = config.precision
-    was_partly_frozen = card.config.get("trainable_stages") and not _learns_from_scratch(parent, spec)
-    if card.config.get("freeze_backbone") or was_partly_frozen:
-        for layer in (inner for outer in spec.backbone_layers(parent) for inner in all_layers(outer)):
-            layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
-    _freeze(parent, spec, config)
+def _new_network(config: Config, class_names: Sequence[str], own: OwnBackbone | None) -> DenseDetector:
+    spec, images = backbone_spec(config.backbone), keras.Input((None, None, 3), name="images")
+    try:
+        with building_in(config.precision):
+            backbone = own.build() if own else keras.Model(images, spec.apply(config.backbone, config.weights, images))
+            network = build_detector(config, backbone, own.strides if own else spec.strides, len(class_names))
+    except WeightsError as error:
+        raise InputError(str(error)) from error
+    known = load_pretrained_head(network, config, class_names)
+    if known is not None and config.verbose:
+        console.say("The neck and the head are pretrained." + (f" They know {console.some(known)}." if known else ""))
+    return network
 
-    old = parent.get_layer(spec.class_layer)
-    new = type(old).from_config(old.get_config() | {"filters": len(class_names)})
-    network = keras.models.clone_model(parent, clone_function=lambda layer: new if layer is old else layer)
-    weights = new.get_weights()
-    for label, name in enumerate(class_names):
-        for target, source in zip(weights, old.get_weights(), strict=True) if name in card.class_names else ():
-            target[..., label] = source[..., card.class_names.index(name)]
-    new.set_weights(weights)
+
+def _fine_tuned(config: Config, class_names: Sequence[str], snapshot: Path, own: OwnBackbone | None) -> DenseDetector:
+    """Return the snapshot's own network, with room for these classes. Those that it knows keep their weights."""
+    parent, card = load_network(snapshot, own.custom_objects if own else None)
+    for layer in parent.part_layers():
+        if not isinstance(layer, keras.layers.InputLayer):
+            layer.dtype_policy = config.precision
+    was_partly_frozen = card.config.trainable_stages and not _learns_from_scratch(parent.backbone, config)
+    if card.config.freeze_backbone or was_partly_frozen:
+        for layer in all_layers(parent.backbone)[1:]:
+            layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
+
     changes = {
         "New classes": [name for name in class_names if name not in card.class_names],
         "Dropped": [name for name in card.class_names if name not in class_names],
     }
     notes = "".join(f" {title}: {console.some(names, 30)}." for title, names in changes.items() if names)
     console.say(f"Fine-tuning {snapshot}.{notes}")
-    return network
+    sources = [card.class_names.index(name) if name in card.class_names else None for name in class_names]
+    return DenseDetector(parent.backbone, parent.neck, parent.head.with_classes(sources))
 
 
-def _learns_from_scratch(network: keras.Model, spec: ModelSpec) -> bool:
+def _learns_from_scratch(backbone: keras.Model, config: Config) -> bool:
     """Tell whether the backbone began with random weights. In a snapshot, only such a one has live batch norm."""
-    return spec.weights == "none" or any(
-        isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
-        for outer in spec.backbone_layers(network)
-        for layer in all_layers(outer)
+    return config.weights == "none" or any(
+        isinstance(layer, keras.layers.BatchNormalization) and layer.trainable for layer in all_layers(backbone)
     )
-
-
-def _freeze(network: keras.Model, spec: ModelSpec, config: Config) -> None:
-    total = len(spec.backbone_spec.stages)
-    stages = max(spec.backbone_spec.frozen_stages, total - (config.trainable_stages or total))
-    if config.freeze_backbone or (stages and not _learns_from_scratch(network, spec)):
-        for layer in spec.backbone_layers(network, None if config.freeze_backbone else stages):
-            layer.trainable = False
-
-
-@contextmanager
-def _precision(policy: str) -> Iterator[None]:
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(policy)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(before)

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from detection.report.findings import analyze_records
 from detection.snapshots.files import LAST_SNAPSHOT, read_card
-from detection.training.callbacks.base import TrainContext
-from detection.training.compaction import compact_run
-from detection.training.fitting import Wiring
-from detection.training.folder import REPORT_FILE
-from detection.training.learner import Learner
 from detection.training.outcome import Run
+from detection.training.storage.folder import REPORT_FILE
+from detection.training.storage.state import compact_run
+from detection.training.trainer import Trainer
 from detection.utils import console
 from eval.analysis.bootstrap import ENOUGH_IMAGES
 from eval.runner import collect
@@ -23,16 +21,16 @@ _NOTHING_LEARNT = (
 )
 
 
-def finish(context: TrainContext, learner: Learner, wiring: Wiring, *, has_trained: bool) -> Run:
+def finish(trainer: Trainer, *, has_trained: bool) -> Run:
     """Write the report, warn of a result that cannot be trusted, and return the outcome."""
-    outcome, images = _outcome(context, wiring), len(context.validation.records)
-    if context.folder and (has_trained or not (context.folder / REPORT_FILE).exists()):
-        outcome = _report(context.folder / REPORT_FILE, context, learner, wiring, outcome)
-    if context.folder and context.plan.config.snapshots and context.plan.config.keep is None:
-        compact_run(context.folder, 4 * learner.model.network.count_params())
+    outcome, images = _outcome(trainer), len(trainer.validation.records)
+    if trainer.folder and (has_trained or not (trainer.folder / REPORT_FILE).exists()):
+        outcome = _report(trainer.folder / REPORT_FILE, trainer, outcome)
+    if trainer.folder and trainer.config.snapshots and trainer.config.keep is None:
+        compact_run(trainer.folder, 4 * trainer.model.network.count_params())
     if {row["mAP"] for row in outcome.history if "mAP" in row} == {0}:
         console.warn(_NOTHING_LEARNT)
-    if wiring.evaluation and outcome.last_snapshot and images < ENOUGH_IMAGES:
+    if trainer.evaluation and outcome.last_snapshot and images < ENOUGH_IMAGES:
         console.warn(
             f"The validation set, {console.count(images, 'image')}, is too small to choose an epoch by: label "
             f"{ENOUGH_IMAGES} or more. Until then, the final weights are the safer choice: {outcome.last_snapshot}"
@@ -41,50 +39,50 @@ def finish(context: TrainContext, learner: Learner, wiring: Wiring, *, has_train
     return outcome
 
 
-def _outcome(context: TrainContext, wiring: Wiring) -> Run:
-    history, best = context.state.history, wiring.best_record.best_epoch
-    if snapshot := wiring.best_snapshot():
+def _outcome(trainer: Trainer) -> Run:
+    history, best = trainer.state.history, trainer.stopping.best_epoch
+    if snapshot := trainer.best_snapshot:
         mean_ap = read_card(snapshot).mean_ap
     else:
         mean_ap = next((row.get("mAP") for row in history if row["epoch"] - 1 == best), None)
-    last = context.folder and context.folder / LAST_SNAPSHOT
+    last = trainer.folder and trainer.folder / LAST_SNAPSHOT
     return Run(
-        folder=context.folder,
-        best_snapshot=wiring.best_snapshot(),
-        recommended_snapshot=wiring.best_snapshot(),
+        folder=trainer.folder,
+        best_snapshot=trainer.best_snapshot,
+        recommended_snapshot=trainer.best_snapshot,
         last_snapshot=last if last and last.exists() else None,
         best_epoch=None if best is None else best + 1,
         epochs_run=len(history),
         mAP=None if mean_ap is None or math.isnan(mean_ap) else mean_ap,
-        protocol=context.plan.config.protocol,
-        score_name=context.plan.config.score_name,
-        partial=context.validation.is_partial,
-        stopped_early=wiring.stopping.out_of_patience and context.state.epoch != context.plan.config.epochs,
+        protocol=trainer.config.protocol,
+        score_name=trainer.config.score_name,
+        partial=trainer.validation.is_partial,
+        stopped_early=trainer.stopping.out_of_patience and trainer.state.epoch != trainer.config.epochs,
         history=history,
     )
 
 
-def _report(path: Path, context: TrainContext, learner: Learner, wiring: Wiring, outcome: Run) -> Run:
+def _report(path: Path, trainer: Trainer, outcome: Run) -> Run:
     """Write the report of the best epoch. Where that scores the whole split at last, the outcome gets its mAP."""
     from detection.report.page import write_report, write_training_report
 
-    config, results, batches = context.plan.config, wiring.best_results.results, context.validation.batches
-    if wiring.evaluation is None or wiring.stopping.best_weights is None:
+    config, results, batches = trainer.config, trainer.best_results, trainer.validation.batches
+    if trainer.evaluation is None or trainer.stopping.best_weights is None:
         write_training_report(path, outcome)
         return outcome
-    if context.state.final_scoring_seconds:
-        results, batches = None, context.validation.whole_split
+    if trainer.state.final_scoring_seconds:
+        results, batches = None, trainer.validation.whole_split
     if results is None:
-        learner.model.set_weights(wiring.stopping.best_weights)
+        trainer.model.set_weights(trainer.stopping.best_weights)
         shown = console.progress(batches.evaluation_batches(), "Scoring the best epoch", batches.batch_count)
-        results = collect(learner.prediction_model.predict_on_batch, shown)
+        results = collect(trainer.prediction_model.predict_on_batch, shown)
     records = {key: record for record, key in batches.keys.items()}
-    analysis = analyze_records(results, context.plan.card.class_names, wiring.evaluation.eval_config, records)
-    if context.state.final_scoring_seconds:
+    analysis = analyze_records(results, trainer.plan.card.class_names, trainer.evaluation.eval_config, records)
+    if trainer.state.final_scoring_seconds:
         outcome = replace(outcome, mAP=analysis.scores.mean_ap, partial=False)
     if config.verbose == 1:
-        console.say("Agreement with the teacher:\n" * config.has_no_labels + analysis.scores.table())
-    about = {"subject": str(context.folder), "split": config.val_split or "val"}
-    size = None if config.tile else context.plan.card.image_size
+        console.say(("Agreement with the teacher:\n" if config.has_no_labels else "") + analysis.scores.table())
+    about = {"subject": str(trainer.folder), "split": config.val_split or "val"}
+    size = None if config.tile else trainer.plan.card.image_size
     write_report(path, analysis, results, records, **about, run=outcome, resized_to=size)
     return outcome

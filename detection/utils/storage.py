@@ -66,7 +66,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def claimed(folder: Path, command: str) -> Iterator[None]:
+def claimed(folder: Path, refusal: str) -> Iterator[None]:
     """Make a folder, and keep a second command out of it meanwhile. The system frees the claim if the process dies."""
     lock = FileLock(folder / _DRAFT_LOCK, timeout=0, thread_local=False)
     with explained_write_errors(folder):
@@ -74,9 +74,7 @@ def claimed(folder: Path, command: str) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout as error:
-            raise InputError(
-                f"Another {command} is writing to {folder}. Wait for it, or choose another --output."
-            ) from error
+            raise InputError(refusal) from error
     try:
         yield
     finally:

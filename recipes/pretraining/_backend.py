@@ -2,4 +2,4 @@
 
 from detection.backend.startup import start_backend
 
-start_backend(never_one_image=True)
+start_backend(enable_onednn=True)

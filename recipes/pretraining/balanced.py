@@ -15,25 +15,28 @@ import _backend  # noqa: F401
 import keras
 import numpy as np
 from dinov2_features import stored_features
-from fitting import BALANCED, BATCH_SIZE, fit, load_fasts_head, save_head, with_neck_and_head
+from fitting import BALANCED, BATCH_SIZE, fit, load_fasts_head, save_head
 from photos import CANVAS, Photos
 from safetensors.numpy import save_file
 
 from backbones import STRIDES, build_backbone
+from backbones.catalog import CATALOG
 from backbones.dinov2_hybrid import CHANNEL_SCALES
-from detection.data.batches.feature_store import FeatureLayout, FeatureStore
 from detection.data.batches.training import TrainingBatch
+from detection.model.dense_detector import DenseDetector, build_detector
+from detection.model.necks import LATERAL
+from detection.training.feature_cache.store import FeatureLayout, FeatureStore
 
 _VIEWS_FOR_SCALES = 512
 
 
-def build(scales: np.ndarray, class_count: int) -> keras.Model:
+def build(scales: np.ndarray, class_count: int) -> DenseDetector:
     """Return a network whose neck at first ignores DINOv2's channels, and so trains on from where `fast` is."""
     images = keras.Input((None, None, 3), name="images")
-    backbone = keras.Model(images, BALANCED.backbone_spec.apply(BALANCED.backbone, "none", images))
-    network = with_neck_and_head(BALANCED, backbone, class_count)
-    load_fasts_head(network, BALANCED)
-    kernel = network.get_layer(BALANCED.lateral_layer.format(1)).kernel
+    backbone = keras.Model(images, CATALOG[BALANCED.backbone].apply(BALANCED.backbone, "none", images))
+    network = build_detector(BALANCED, backbone, STRIDES, class_count)
+    load_fasts_head(network)
+    kernel = network.neck.get_layer(f"{LATERAL}1").kernel
     rescaled = kernel.numpy() / scales[:, None]
     kernel.assign(rescaled * kernel.numpy().std() / rescaled.std())  # batch norm follows, so only its direction counts
     return network
@@ -73,15 +76,13 @@ def main(views: Views, folder: Path, steps: int) -> None:
     scales = scales.astype(np.float32)
     save_file({"scales": scales}, CHANNEL_SCALES)
     network, stream = build(scales, views.photos.class_count), views.shuffled()
-    head = BALANCED.split(network)[1]
 
     def next_batch(step: int) -> TrainingBatch:
         maps, targets = keras.tree.map_structure(lambda *rows: np.stack(rows), *itertools.islice(stream, BATCH_SIZE))
         maps[1] *= scales
-        by_channels = {x.shape[-1]: x for x in maps}
-        return TrainingBatch([by_channels[x.shape[-1]] for x in head.inputs], targets)
+        return TrainingBatch(maps, targets)
 
-    fit(head, next_batch, folder, steps, rate=2e-3, multipliers={})
+    fit(network.with_backbone(keras.layers.Identity()), next_batch, folder, steps, rate=2e-3, multipliers={})
     save_head(network, BALANCED)
 
 

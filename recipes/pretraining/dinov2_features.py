@@ -13,7 +13,7 @@ import numpy as np
 from photos import CANVAS, Photos
 
 from backbones.catalog import CATALOG
-from detection.training.frozen_backbone import maps_function
+from detection.training.feature_cache.frozen_backbone import maps_function
 
 SHAPE = (CANVAS.height // 16, CANVAS.width // 16, 3 * 384)  # the maps after blocks 6, 9 and 12
 _BATCH_SIZE = 4

@@ -11,42 +11,43 @@ from pathlib import Path
 import _backend  # noqa: F401
 import keras
 import numpy as np
-from fitting import BATCH_SIZE, FAST, fit, load_fasts_head, save_head, with_neck_and_head
+from fitting import BATCH_SIZE, FAST, fit, load_fasts_head, save_head
 from photos import Photos
 from safetensors.numpy import load_file, save_file
 
 from backbones import mobilenetv4
-from backbones.catalog import MOBILENETV4_COCO
+from backbones.catalog import CATALOG, MOBILENETV4_COCO
 from detection.data.batches.training import TrainingBatch
+from detection.model.dense_detector import DenseDetector, build_detector
 from detection.utils.boxes import Size
 
-_SPEC = FAST.backbone_spec
+_SPEC = CATALOG[FAST.backbone]
 _FIRST_VIEWS = {"imagenet": 10**6, "coco": 10**7}  # those below are left to `balanced`
 _SIDES = (224, 320, 256, 224, 320, 256, 224, 320, 256, 384)  # of the canvas, step by step
 _RATE, _BACKBONE_MULTIPLIER = 2e-3, 0.2
 
 
-def build(start: str, class_count: int) -> keras.Model:
+def build(start: str, class_count: int) -> DenseDetector:
     images = keras.Input((None, None, 3), name="images")
     maps = mobilenetv4.build(FAST.backbone, _SPEC.locate(start), images, live_norm=True)
-    network = with_neck_and_head(FAST, keras.Model(images, maps), class_count)
+    network = build_detector(FAST, keras.Model(images, maps), _SPEC.strides, class_count)
     if start == "coco":
-        load_fasts_head(network, FAST)
-    for layer in FAST.backbone_layers(network, _SPEC.frozen_stages):
+        load_fasts_head(network)
+    for layer in _SPEC.first_stages(network.backbone, _SPEC.frozen_stages):
         layer.trainable = False
     return network
 
 
-def save(network: keras.Model) -> None:
+def save(network: DenseDetector) -> None:
     """Write the backbone under timm's names, and the neck with the head."""
     published, tensors = load_file(_SPEC.locate("imagenet")), {}
     for key in (name.removesuffix(".weight") for name in published if name.endswith(("conv.weight", "stem.weight"))):
         names = [f"{key}.weight", *(f"{mobilenetv4.norm_key(key)}.{each}" for each in mobilenetv4.NORM_TENSORS)]
-        layer = network.get_layer(mobilenetv4.layer_name(key))
+        layer = network.backbone.get_layer(mobilenetv4.layer_name(key))
         kernel, *norm = (published[name] for name in names)
         if layer.trainable:
             kernel = layer.get_weights()[0].transpose((2, 3, 0, 1) if ".dw_" in key else (3, 2, 0, 1))
-            norm = network.get_layer(f"{layer.name}_norm").get_weights()
+            norm = network.backbone.get_layer(f"{layer.name}_norm").get_weights()
         tensors |= dict(zip(names, [np.ascontiguousarray(kernel, np.float16), *norm], strict=True))
     save_file(tensors, MOBILENETV4_COCO)
     save_head(network, FAST)
@@ -58,7 +59,7 @@ def main(photos: Photos, folder: Path, steps: int, start: str) -> None:
         return photos.batch(range(first, first + BATCH_SIZE), Size(side, side))
 
     network = build(start, photos.class_count)
-    multipliers = dict.fromkeys(FAST.lr_multipliers(network), _BACKBONE_MULTIPLIER)
+    multipliers = dict.fromkeys(map(id, network.backbone.weights), _BACKBONE_MULTIPLIER)
     fit(network, batch_at, folder, steps, rate=_RATE, multipliers=multipliers)
     save(network)
 

@@ -12,51 +12,46 @@ import numpy as np
 from keras import ops
 from photos import OBJECT
 
-from backbones import STRIDES
 from detection.backend.hardware import cpu_has_bfloat16
-from detection.backend.private import all_layers
+from detection.config.options import ModelOptions
 from detection.data.batches.training import TrainingBatch
-from detection.model.losses import detection_losses
-from detection.model.network import build_network
+from detection.model.dense_detector import DenseDetector
+from detection.model.head import CLASS_LAYER
 from detection.model.optimizer import DetectorMuon
-from detection.model.spec import PRETRAINED_HEADS, ModelSpec
+from detection.model.pretrained_heads import neck_and_head_variables, start_file
 from detection.utils.parallel import map_ahead
 from detection.utils.storage import atomic
 
-FAST = ModelSpec(backbone="mobilenetv4_small", weights="coco")
-BALANCED = ModelSpec(backbone="dinov2_hybrid", weights="lvd142m")
+FAST = ModelOptions(backbone="mobilenetv4_small", weights="coco")
+BALANCED = ModelOptions(backbone="dinov2_hybrid", weights="lvd142m")
 BATCH_SIZE = 16
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.3  # of the steps. The rate is constant before, so a run can be lengthened until then
 _SAVE_EVERY = 100
 
 
-def with_neck_and_head(spec: ModelSpec, backbone: keras.Model, class_count: int) -> keras.Model:
-    return build_network(spec, backbone, STRIDES, class_count)
-
-
-def load_fasts_head(network: keras.Model, spec: ModelSpec) -> None:
+def load_fasts_head(network: DenseDetector) -> None:
     """Input channels that `fast` lacks get weights of zero, and classes that it lacks those of "an object"."""
-    with np.load(FAST.pretrained_head) as tensors:
-        for name, variable in spec.head_weights(network).items():
+    with np.load(start_file(FAST)) as tensors:
+        for name, variable in neck_and_head_variables(network).items():
             missing = [(0, count) for count in np.subtract(variable.shape, tensors[name].shape)]
-            mode = "edge" if name.startswith(spec.class_layer) else "constant"
+            mode = "edge" if name.startswith(CLASS_LAYER) else "constant"
             variable.assign(np.pad(tensors[name].astype(np.float32), missing, mode))
 
 
-def save_head(network: keras.Model, spec: ModelSpec) -> None:
-    tensors = {name: variable.numpy() for name, variable in spec.head_weights(network).items()}
-    for name in (f"{spec.class_layer}/kernel", f"{spec.class_layer}/bias"):
+def save_head(network: DenseDetector, options: ModelOptions) -> None:
+    tensors = {name: variable.numpy() for name, variable in neck_and_head_variables(network).items()}
+    for name in (f"{CLASS_LAYER}/kernel", f"{CLASS_LAYER}/bias"):
         tensors[name] = tensors[name][..., : OBJECT + 1]  # without the other domains' classes
     # Batch norm's variances can exceed what half precision holds.
     halved = {name: x.astype(np.float16) if x.ndim > 1 else x for name, x in tensors.items()}
-    np.savez_compressed(PRETRAINED_HEADS / spec.head_file_name, **halved)
+    np.savez_compressed(start_file(options), **halved)
 
 
 class Trainee(keras.Model):
-    """A whole network, or a neck with its head, and the loss."""
+    """A detector and its loss. Its inputs are images, or a list of stored maps."""
 
-    def __init__(self, network: keras.Model) -> None:
+    def __init__(self, network: DenseDetector) -> None:
         super().__init__()
         self.network, self.built = network, True
 
@@ -64,11 +59,11 @@ class Trainee(keras.Model):
         return self.network(keras.tree.map_structure(lambda x: ops.cast(x, "float32"), inputs), training=training)
 
     def compute_loss(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True) -> Any:
-        return sum(detection_losses(FAST, y_pred, y).values())
+        return sum(self.network.head.detection_losses(y_pred, y).values())
 
 
 def fit(
-    network: keras.Model,
+    network: DenseDetector,
     batch_at: Callable[[int], TrainingBatch],
     folder: Path,
     steps: int,
@@ -113,11 +108,11 @@ def _fastest_precision() -> AbstractContextManager[None]:
 class Checkpoint:
     """The network's and the optimizer's variables by name, so that any backend can go on from them."""
 
-    def __init__(self, folder: Path, network: keras.Model, optimizer: DetectorMuon) -> None:
+    def __init__(self, folder: Path, network: DenseDetector, optimizer: DetectorMuon) -> None:
         self._file = folder / "checkpoint.npz"
         self._variables = {"step": optimizer.iterations}
-        for layer in all_layers(network):
-            for variable in () if isinstance(layer, keras.Model) else layer.weights:
+        for layer in network.part_layers():
+            for variable in layer.weights:
                 name = f"{layer.name}/{variable.name}"
                 self._variables[name] = variable
                 if variable.trainable:

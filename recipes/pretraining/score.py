@@ -22,7 +22,7 @@ def main(folder: Path, preset: str) -> None:
         for each in held_out_photos(folder)
     ]
     unused = {"image": np.zeros((320, 320, 3), np.uint8), "boxes": [[0, 0, 99, 99]], "labels": [0]}  # to "train" on
-    options = {name: PRESETS[preset].options[name] for name in ("backbone", "fpn")}
+    options = {name: value for name, value in PRESETS[preset].options.items() if name in ("backbone", "fpn")}
     for title, names in (("COCO's classes", COCO_CLASSES), ("any object", ["object"])):
         labelled = [row | {"labels": np.minimum(row["labels"], len(names) - 1)} for row in rows]
         dataset = make_dataset([unused], labelled, class_names=names)

@@ -126,7 +126,7 @@ def test_a_pretrained_backbone_keeps_its_statistics_and_learns_slowly(dataset):
     backbone(images, training=True)
     model, _ = build_models(dataset, backbone=backbone, fpn="simple")
     save_snapshot(model, Path("own.keras"))
-    copy = load_network(Path("own.keras"), {"Subclassed": Subclassed})[0].get_layer("backbone")
+    copy = load_network(Path("own.keras"), {"Subclassed": Subclassed})[0].backbone
     got, wanted = as_numpy([keras.tree.flatten(copy(images, training=True))[0], backbone(images)[0]])
     np.testing.assert_allclose(got, wanted, atol=1e-5)
     assert model.optimizer.lr_multipliers[:3] == (0.015, 0.015, 1)

@@ -10,8 +10,10 @@ import pytest
 
 from detection.backend.cluster import Worker
 from detection.backend.hardware import Gpu, gpu_defaults, nvidia_gpus, why_gpus_are_missing
-from detection.config.options import Options
-from detection.training import device
+from detection.training.planning import machine
+from detection.training.planning.machine import Machine
+from detection.training.planning.request import make_request
+from detection.training.planning.resolver import DataFacts, resolve
 from detection.utils.storage import write_text
 from helpers import config_of, finish, python, start_run, write
 
@@ -25,16 +27,19 @@ def card(tmp_path, monkeypatch):
     return install
 
 
-def defaults_for(**chosen):
+def defaults_for(machine, **asked):
     """The options that the machine changes, and whether it is a CPU."""
-    options, on_cpu = device.with_device_defaults(asked := Options(**chosen), Worker(), fixed=chosen)
-    return {name: value for name, value in vars(options).items() if value != getattr(asked, name)}, on_cpu
+    on_plain_cpu, config = (
+        vars(resolve(make_request(asked), DataFacts(["a"]), each).config) for each in (Machine(), machine)
+    )
+    changed = {name: value for name, value in config.items() if value != on_plain_cpu[name]}
+    return {name: changed[name] for name in ("batch_size", "precision") if name in changed}, machine.is_one_cpu
 
 
 def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeypatch):
     card("Tesla T4, 15360, 7.5")
-    monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 0)
-    assert defaults_for() == ({}, True)
+    monkeypatch.setattr(machine, "start_on_devices", lambda *arguments, **options: 0)
+    assert defaults_for(Machine.detect("all")) == ({}, True)
     assert "Tesla T4, which is unused" in capsys.readouterr().err
     monkeypatch.setattr(sys, "platform", "win32")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -52,15 +57,15 @@ def test_a_card_that_the_backend_cannot_use_gets_a_warning(card, capsys, monkeyp
 )
 def test_defaults_follow_the_card(line, batch_size, precision, card, monkeypatch):
     card(line)
-    monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
-    defaults, on_cpu = defaults_for()
+    monkeypatch.setattr(machine, "start_on_devices", lambda *arguments, **options: 1)
+    defaults, on_cpu = defaults_for(Machine.detect("all"))
     assert (defaults.get("batch_size", 4), defaults.get("precision", "float32"), on_cpu) == (
         batch_size,
         precision,
         False,
     )
     assert [gpu_defaults(nvidia_gpus(), count)["steps_per_execution"] for count in (1, 2)] == [4, 1]
-    assert defaults_for(devices="cpu") == ({}, True)
+    assert defaults_for(Machine.detect("cpu")) == ({}, True)
 
 
 @pytest.mark.tensorflow
@@ -89,20 +94,18 @@ def test_pytorch_gets_a_device_that_it_can_use(cards, can_use_them, is_apple, wa
 
 
 def test_apples_gpu_gets_no_defaults_of_a_cpu(monkeypatch):
-    monkeypatch.setattr(device, "sys", Mock(platform="darwin"))
-    monkeypatch.setattr(device, "backend_name", lambda: "torch")
-    monkeypatch.setattr(device, "start_on_devices", lambda *arguments, **options: 1)
-    assert defaults_for() == ({"batch_size": 8}, False)
+    monkeypatch.setattr(machine, "sys", Mock(platform="darwin"))
+    monkeypatch.setattr(machine, "backend_name", lambda: "torch")
+    monkeypatch.setattr(machine, "start_on_devices", lambda *arguments, **options: 1)
+    assert defaults_for(Machine.detect("all")) == ({"batch_size": 8}, False)
 
 
-@pytest.mark.tensorflow
 @pytest.mark.parametrize(
     ("preset", "has_bfloat16", "precision"),
     [("accurate", True, "mixed_bfloat16"), ("accurate", False, None), (None, True, None)],
 )
-def test_a_preset_trains_in_bfloat16_on_a_cpu_that_has_it(preset, has_bfloat16, precision, monkeypatch):
-    monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: has_bfloat16)
-    assert defaults_for(preset=preset, devices="cpu")[0].get("precision") == precision
+def test_a_preset_trains_in_bfloat16_on_a_cpu_that_has_it(preset, has_bfloat16, precision):
+    assert defaults_for(Machine(has_bfloat16=has_bfloat16), preset=preset)[0].get("precision") == precision
 
 
 def test_a_file_that_is_open_elsewhere_ends_nothing(tmp_path, monkeypatch, capsys):

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from detection.backend.private import AdamWithHooks, all_layers
+from detection.backend.private import AdamWithHooks, all_layers, input_tensors
 from detection.model.optimizer import DetectorAdamW
 
 
@@ -14,6 +14,12 @@ def test_all_layers_reaches_inside_models_and_layers():
     inner = keras.Sequential([dense := keras.layers.Dense(2)])
     found = all_layers(keras.Model(x, inner(attention(x, x))))
     assert {dense, inner, attention, attention.query_dense} <= set(found)
+
+
+def test_a_shared_layer_has_the_inputs_of_each_call():
+    inputs, shared = [keras.Input((2,)), keras.Input((2,))], keras.layers.Dense(1)
+    keras.Model(inputs, [shared(x) for x in inputs])
+    assert list(map(id, input_tensors(shared))) == list(map(id, inputs))
 
 
 def test_the_moments_are_those_of_the_variable():

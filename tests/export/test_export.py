@@ -144,7 +144,7 @@ def test_quantized_files_are_small_and_nearly_as_good(name, kind, share, overfit
 
 
 def swap_colours(network):
-    stem = next(layer for layer in network.layers if layer.name.startswith("stem"))
+    stem = next(layer for layer in network.backbone.layers if layer.name.startswith("stem"))
     stem.kernel.assign(stem.kernel.numpy()[:, :, ::-1])
     return network
 
@@ -153,11 +153,11 @@ def swap_colours(network):
     "fault", ["the writer", *map(slow, ["folding", "the network before folding", "nothing is found"])]
 )
 def test_a_spoiled_export_is_an_error_and_leaves_no_file(fault, overfitted, tmp_path, monkeypatch):
-    weights, fold, write = folding._folded_weights, folding.fold_batch_norms, keras_file.write
+    weights, fold, write = folding._folded_weights, folding.for_inference, keras_file.write
     if fault == "folding":
         monkeypatch.setattr(folding, "_folded_weights", lambda *pair: [weights(*pair)[0], weights(*pair)[1] * 0.9])
     elif fault == "the network before folding":
-        monkeypatch.setattr(folding, "fold_batch_norms", lambda network: fold(swap_colours(network)))
+        monkeypatch.setattr(folding, "for_inference", lambda network: fold(swap_colours(network)))
     else:
         monkeypatch.setattr(
             keras_file, "write", lambda model, *rest: swap_colours(model.network) and write(model, *rest)
@@ -175,7 +175,7 @@ def test_an_export_of_a_model_with_only_faint_scores_is_still_checked(shapes, tm
     write = keras_file.write
 
     def halving_scores(model, *rest):
-        model.network.get_layer("head_classes").bias.assign_sub(np.full(4, np.log(2)))
+        model.network.head.predictors.get_layer("head_classes").bias.assign_sub(np.full(4, np.log(2)))
         write(model, *rest)
 
     monkeypatch.setattr(keras_file, "write", halving_scores)
@@ -188,8 +188,8 @@ def test_folding_serves_depthwise_and_shared_convolutions():
     random = np.random.default_rng(0)
     for variable in (each for each in network.weights if "_norm" in each.path or "BN" in each.path):
         variable.assign(variable + random.uniform(0, 0.3, variable.shape))
-    folded, images = folding.fold_batch_norms(network), np.float32(random.uniform(0, 255, (1, 64, 64, 3)))
-    assert not [layer for layer in folded.layers if "BatchNorm" in type(layer).__name__]
+    folded, images = folding.for_inference(network), np.float32(random.uniform(0, 255, (1, 64, 64, 3)))
+    assert not [layer for layer in folded.part_layers() if "BatchNorm" in type(layer).__name__]
     np.testing.assert_allclose(folded(images)["boxes"], network(images)["boxes"], atol=1e-2)
 
 
@@ -215,7 +215,7 @@ def test_a_transformer_exports_at_any_size_and_in_int8_without_data(shapes, tmp_
     keras.utils.set_random_seed(0)
     options = {"backbone": "dinov2_small", "weights": "none", "fpn": "fpn", "image_size": 64}
     model, _ = build_models(load_dataset("voc", shapes), **options)
-    model.card.config["data"] = str(tmp_path / "moved")
+    model.card = replace(model.card, config=replace(model.card.config, data=str(tmp_path / "moved")))
     save_snapshot(model, tmp_path / "transformer.keras")
     detector = load("transformer.keras")
     operators = {node.op_type for node in onnx.load(detector.export("m.onnx", quantize="int8")).graph.node}

@@ -9,10 +9,10 @@ from keras import ops
 from PIL import Image
 
 from detection.labelling.fusion import candidates, one_for_each_object
-from detection.labelling.messages import GIVEN_MODEL, LEARNER, Assignment, Report
+from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
 from detection.labelling.proposals import Proposals, _best_threshold
 from detection.labelling.proposer import Proposer
-from detection.labelling.worker import Worker
+from detection.labelling.worker import Proposers
 from detection.utils.boxes import Size
 from eval.instances import Instances
 from eval.types import ImageResult
@@ -49,10 +49,10 @@ def test_the_proposer_that_did_better_is_shown(better, tmp_path, monkeypatch):
 
 
 def test_the_worker_rests_once_the_learner_has_failed_while_looking_ahead(tmp_path):
-    worker, assignment = Worker(tmp_path, None), Assignment(class_names=("a",), upcoming=[], changed={}, threshold=0)
+    worker, task = Proposers(tmp_path, None), Task(class_names=("a",), upcoming=[], changed={}, threshold=0)
     worker._learner = SimpleNamespace(take=lambda _: None, look_ahead=lambda: True, new_proposals=lambda: 1 / 0)
-    assert "ZeroDivisionError" in worker.work(assignment).failure
-    assert worker.work(assignment).is_resting
+    assert "ZeroDivisionError" in worker.work(task).failure
+    assert worker.work(task).is_resting
 
 
 def test_an_object_gets_one_proposal_with_the_scores_of_all_its_classes():

@@ -11,9 +11,7 @@ from detection.config.card import Card
 from detection.model import losses
 from detection.model.assignment import Level, assign
 from detection.model.layers import LOG_DISTANCES, DecodeSides
-from detection.model.losses import detection_losses
 from detection.model.optimizer import DetectorMuon
-from detection.model.spec import ModelSpec
 from detection.model.training_model import TrainingModel
 from detection.snapshots.files import load_network, save_snapshot
 from detection.utils.boxes import Size, letterbox
@@ -35,21 +33,22 @@ def targets(boxes, size, ignored=False):
 def test_each_neck_trains_saves_and_loads_at_odd_sizes(fpn, n_stage, tmp_path):
     model = TrainingModel(
         small_network("compact", fpn, n_stage),
-        Card(class_names=("a", "b"), image_size=Size(500, 500), config={"n_stage": n_stage}),
+        Card(class_names=("a", "b"), image_size=Size(500, 500)),
     )
     model.compile(optimizer=DetectorMuon(), run_eagerly=True)
-    before = model.network.get_layer("stem").get_weights()[0]
+    before = model.network.backbone.get_layer("stem").get_weights()[0]
     for size in (Size(500, 500), Size(333, 517)):
         images = noise(0, size)[None]
         assert np.isfinite(model.train_on_batch(images, targets([30, 40, 200, 300], size))).all()
-    assert not np.array_equal(before, model.network.get_layer("stem").get_weights()[0])
+    assert not np.array_equal(before, model.network.backbone.get_layer("stem").get_weights()[0])
 
     path = tmp_path / ("model.h5" if n_stage == 4 else "model.keras")
     save_snapshot(model, path)
     loaded, card = load_network(path)
     assert card == model.card
-    assert sum(name.startswith("logits_") for name in loaded.output) == n_stage
-    np.testing.assert_array_equal(as_numpy(loaded(np.float32(images))["boxes"]), as_numpy(model(images)["boxes"]))
+    outputs = loaded(np.float32(images))
+    assert sum(name.startswith("logits_") for name in outputs) == n_stage
+    np.testing.assert_array_equal(as_numpy(outputs["boxes"]), as_numpy(model(images)["boxes"]))
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv3small"])
@@ -72,18 +71,18 @@ def test_every_box_gets_a_positive():
 
 
 def test_background_is_learnt_unless_it_is_ignored():
-    outputs, size = small_network()(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
-    empty, ignored = (detection_losses(ModelSpec(), outputs, targets([0] * 4, size, flag)) for flag in (False, True))
+    outputs, size = (network := small_network())(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
+    empty, ignored = (network.head.detection_losses(outputs, targets([0] * 4, size, flag)) for flag in (False, True))
     assert empty["class_loss"] > 0
     assert empty["box_loss"] == ignored["class_loss"] == 0
 
 
 def test_a_class_that_is_not_labelled_is_no_background_but_its_boxes_are_targets():
-    outputs, size = small_network()(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
+    outputs, size = (network := small_network())(np.float32(noise(0, (64, 64)))[None]), Size(64, 64)
 
     def loss(box, labelled):
         wanted = targets(box, size) | {"labelled": np.uint8([labelled])}
-        return float(as_numpy(detection_losses(ModelSpec(), outputs, wanted)["class_loss"]))
+        return float(as_numpy(network.head.detection_losses(outputs, wanted)["class_loss"]))
 
     assert loss([0] * 4, [0, 0]) == 0 < loss([0] * 4, [1, 0]) < loss([0] * 4, [1, 1])
     assert loss([8, 8, 40, 40], [0, 0]) > 1

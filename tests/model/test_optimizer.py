@@ -27,6 +27,6 @@ def test_pretrained_kernels_and_biases_follow_keras_adam():
             optimizer.apply([keras.ops.array(random.normal(size=shape), "float32")], [variable])
         return variable.numpy()
 
-    for name, shape, rate in [("conv1", (3, 4), 0.001), ("head_bias", (4,), 0.01)]:
-        ours = after_steps(DetectorMuon(learning_rate=0.01, backbone_share=0.1), name, shape)
-        np.testing.assert_allclose(ours, after_steps(keras.optimizers.Adam(rate), name, shape), atol=1e-6)
+    for name, shape, multiplier in [("conv1", (3, 4), 0.1), ("head_bias", (4,), 1)]:
+        ours = after_steps(DetectorMuon(learning_rate=0.01, rate_shares=[multiplier]), name, shape)
+        np.testing.assert_allclose(ours, after_steps(keras.optimizers.Adam(0.01 * multiplier), name, shape), atol=1e-6)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from detection.report.captions import Mark, write_captions
-from detection.training.state import write_history
+from detection.training.storage.state import write_history
 from eval.geometry import intersection
 from helpers import cli, coco_file, write, write_image
 

@@ -40,7 +40,7 @@ def die_in_a_save(name):
 
 
 if __name__ == "__main__":
-    compact._STAGES = FEW_STAGES
+    compact.STAGES = FEW_STAGES
     if len(sys.argv) > 3:
         import tensorflow as tf
 

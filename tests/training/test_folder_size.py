@@ -4,17 +4,17 @@ import pytest
 
 from boxwright import load, train
 from detection.snapshots.files import load_network
-from detection.training import compaction
+from detection.training.storage.state import compact_run
 from detection.utils.storage import read_tree
 from helpers import TINY, untimed
 
 
 @pytest.mark.slow
-def test_a_finished_run_keeps_five_copies_of_its_weights_and_can_go_on(shapes, monkeypatch):
-    monkeypatch.setattr(compaction, "_NEGLIGIBLE_BYTES", 0)
+def test_a_finished_run_keeps_five_copies_of_its_weights_and_can_go_on(shapes):
     options = TINY | {"width": 192, "steps_per_epoch": 2, "snapshot_path": "run", "resume": True}
     run = train("voc", shapes, epochs=2, **options)
     network, _ = load_network(run.best_snapshot)
+    compact_run(run.folder, 4 * network.count_params(), negligible_bytes=0)
     # The best with its two moments, the last, and one to go on from. The rest is graphs and the report.
     assert sum(path.stat().st_size for path in run.folder.rglob("*")) < 5.5 * 4 * network.count_params()
     assert keras.saving.load_model(run.best_snapshot).optimizer.iterations.numpy() == 2 * run.best_epoch

@@ -1,27 +1,27 @@
+import json
 import shutil
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 import yaml
 
 from backbones.hub import download
 from boxwright import InputError
-from detection.model.spec import ModelSpec
-from detection.training import device
-from detection.training.folder import write_config
-from detection.training.inheritance import inherit
+from detection.config.card import Card
+from detection.model.pretrained_heads import start_file
+from detection.training.planning.machine import Machine
+from detection.training.planning.request import resumed_request
+from detection.training.storage.folder import write_config
 from helpers import noise, plan_of, write, write_voc
 
 
 @pytest.fixture
-def resolved(tmp_path, monkeypatch):
+def resolved(tmp_path):
     for number in range(5):
         write_voc(tmp_path / "data", str(number), ("star", 5, 5, 50, 50), pixels=noise(number, (800, 400)))
 
     def resolve(file=None, on_cpu=False, **options):
-        monkeypatch.setattr(device, "_gpu_defaults", lambda options: None if on_cpu else {})
-        return plan_of({"format": "voc", "data": "data"} | options, file).config
+        return plan_of({"format": "voc", "data": "data"} | options, file, Machine(gpu_count=0 if on_cpu else 1)).config
 
     return resolve
 
@@ -36,32 +36,16 @@ def resolved(tmp_path, monkeypatch):
     ],
 )
 def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expected):
-    config = resolved(preset=preset)
+    config = resolved(preset=preset, batch_size=4)
     assert (config.backbone, config.weights, config.freeze_backbone, config.image_size, config.epochs) == expected
     write_config(tmp_path, config)
     assert resolved(tmp_path / "config.yaml") == config
 
 
-@pytest.mark.parametrize(
-    ("options", "backbone"),
-    [
-        ({"weights": "imagenet"}, "resnet50"),
-        ({"weights": "none"}, "resnet50"),
-        ({"backbone": "resnet101"}, "resnet101"),
-    ],
-)
-def test_accurate_gives_a_resnet_the_wide_neck(resolved, options, backbone):
-    config = resolved(preset="accurate", **options)
-    assert (config.backbone, config.fpn, config.width, config.trainable_stages) == (backbone, "pan", 128, None)
-
-
-@pytest.mark.parametrize(
-    ("preset", "backbone", "neck"), [("fast", "compact", ("fpn", 48)), ("balanced", "dinov2_small", ("fpn", 64))]
-)
-def test_a_preset_on_its_earlier_backbone_is_the_model_that_it_was(resolved, preset, backbone, neck):
-    config = resolved(preset=preset, backbone=backbone)
-    assert (config.fpn, config.width) == neck
-    assert resolved(preset=preset, weights="none").backbone == backbone
+def test_a_presets_other_options_stay_under_another_backbone_or_other_weights(resolved):
+    usual = resolved(preset="fast")
+    assert resolved(preset="fast", backbone="resnet18") == replace(usual, backbone="resnet18", weights="imagenet")
+    assert resolved(preset="fast", weights="imagenet") == replace(usual, weights="imagenet")
 
 
 @pytest.mark.parametrize("preset", ["balanced", "accurate"])
@@ -69,7 +53,8 @@ def test_a_local_copy_of_the_published_weights_gives_the_same_model(resolved, pr
     usual = resolved(preset=preset)
     local = resolved(preset=preset, weights=shutil.copy(download("facebook/dinov2-small"), "mine.safetensors"))
     assert replace(local, weights=usual.weights) == usual
-    assert ModelSpec.of(vars(local)).pretrained_head == ModelSpec.of(vars(usual)).pretrained_head is not None
+    assert start_file(local) == start_file(usual)
+    assert start_file(local).is_file()
 
 
 def test_accurate_takes_smaller_images_on_a_cpu_unless_a_size_is_given_or_stored(resolved, tmp_path):
@@ -82,7 +67,10 @@ def test_accurate_takes_smaller_images_on_a_cpu_unless_a_size_is_given_or_stored
 def test_a_resumed_run_takes_nothing_from_what_its_preset_means_today(resolved):
     stored = resolved(preset="accurate").to_dict()
     del stored["trainable_stages"]
-    assert inherit({"preset": "accurate"}, None, Mock(config=stored))[0].trainable_stages is None
+    card = Card.from_json(
+        json.dumps({"format_version": 1, "class_names": ["a"], "image_size": [64, 64], "config": stored})
+    )
+    assert resumed_request({"preset": "accurate"}, card).options.trainable_stages is None
 
 
 def test_a_preset_yields_to_the_file_and_that_to_flags(resolved, tmp_path):

@@ -9,13 +9,14 @@ import onnx
 import pytest
 
 from backbones import build_backbone
+from backbones.catalog import CATALOG
 from boxwright import build_models, load, load_dataset, make_dataset, train
+from detection.config.options import ModelOptions
 from detection.data.images import read_image
 from detection.inference.runtimes import open_runtime
-from detection.model.pretrained_heads import load_pretrained_head
-from detection.model.spec import ModelSpec
+from detection.model.pretrained_heads import load_pretrained_head, start_file
 from detection.snapshots.files import load_network, save_snapshot
-from detection.training.frozen_backbone import maps_function
+from detection.training.feature_cache.frozen_backbone import maps_function
 from eval.runner import unpack
 from helpers import public_data
 
@@ -30,7 +31,7 @@ def dinov2():
 def test_a_class_of_coco_starts_from_its_own_row_and_others_share_that_of_any_object(shapes):
     def class_layer(*classes):
         model, _ = build_models(load_dataset("voc", shapes, classes=classes), backbone="mobilenetv4_small")
-        return model.network.get_layer("head_classes").get_weights()
+        return model.network.head.predictors.get_layer("head_classes").get_weights()
 
     (kernel, bias), (alone, alone_bias) = (
         class_layer("star", "Sofa=ring", "cross", "couch=triangle"),
@@ -52,13 +53,13 @@ def test_resnet50_trains_from_the_neck_and_head_of_fast(shapes, capsys):
     run = train("voc", shapes, backbone="resnet50", classes=["star", "dog=ring"], **options)
     assert "They know dog." in capsys.readouterr().err
     network = load_network(run.last_snapshot)[0]
-    with np.load(ModelSpec(backbone="mobilenetv4_small", weights="coco").pretrained_head) as start:
-        np.testing.assert_allclose(network.get_layer("neck_top").kernel, start["neck_top/kernel"], atol=1e-6)
+    with np.load(start_file(ModelOptions(backbone="mobilenetv4_small", weights="coco"))) as start:
+        np.testing.assert_allclose(network.neck.get_layer("neck_top").kernel, start["neck_top/kernel"], atol=1e-6)
 
 
 @pytest.mark.parametrize("changes", [{"weights": "imagenet"}, {"width": 32}, {"fpn": "fpn"}])
 def test_no_head_is_borrowed_for_a_start_without_coco_or_another_neck(changes):
-    assert load_pretrained_head(None, ModelSpec(**{"backbone": "resnet50", "weights": "coco"} | changes), []) is None
+    assert load_pretrained_head(None, ModelOptions(**{"backbone": "resnet50", "weights": "coco"} | changes), []) is None
 
 
 @pytest.mark.tensorflow
@@ -102,7 +103,10 @@ def test_a_snapshot_with_new_classes_still_has_its_stages(shapes):
     parent = build_models(load_dataset("voc", shapes, classes=["ring"]), **options)[0]
     save_snapshot(parent, Path("parent.keras"))
     model = build_models(load_dataset("voc", shapes), weights="parent.keras")[0]
-    first_stages = [[layer.name for layer in each.spec.backbone_layers(each.network, 2)] for each in (parent, model)]
+    first_stages = [
+        [layer.name for layer in CATALOG["mobilenetv4_small"].first_stages(each.network.backbone, 2)]
+        for each in (parent, model)
+    ]
     assert first_stages[0] == first_stages[1]
     assert len(model.trainable_weights) == len(parent.trainable_weights)
 

@@ -3,6 +3,7 @@ import errno
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,8 +11,7 @@ import pytest
 
 from boxwright import InputError, train
 from detection.snapshots.files import read_card
-from detection.training.callbacks.records import SaveState
-from detection.training.folder import locked
+from detection.training.storage.folder import RunFolder
 from detection.utils.errors import Terminated
 from detection.utils.storage import read_tree
 from helpers import TINY, cli, finish, start_run, untimed, write
@@ -68,7 +68,7 @@ def copied(unbroken, tmp_path):
 
 
 @pytest.mark.slow
-def test_after_a_crash_between_the_snapshot_and_the_state_the_outcome_is_that_snapshots(shapes, monkeypatch):
+def test_after_a_crash_between_the_snapshot_and_the_state_the_outcome_is_that_snapshots(shapes):
     class Scores(keras.callbacks.Callback):
         values = iter([0.1, 0.9, 0.2])  # the second epoch turns out worse when it is repeated
 
@@ -76,10 +76,8 @@ def test_after_a_crash_between_the_snapshot_and_the_state_the_outcome_is_that_sn
             logs["mAP"] = next(self.values)
 
     options = TINY | {"epochs": 2, "steps_per_epoch": 1, "snapshot_path": "run", "resume": True}
-    save = SaveState.save
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(SaveState, "save", lambda self: save(self) if self.state.epoch == 1 else 1 / 0)
-        train("voc", shapes, callbacks=[Scores()], **options)
+    train("voc", shapes, callbacks=[Scores()], **options)
+    Path("run/state/00000002.npz").unlink()
     run = train("voc", shapes, callbacks=[Scores()], **options)
     assert (run.best_epoch, run.mAP, read_card(run.best_snapshot).mean_ap) == (2, 0.9, 0.9)
     assert run.history[1]["mAP"] == 0.2
@@ -97,6 +95,12 @@ def test_killed_and_interrupted_runs_end_as_an_unbroken_one(unbroken, shapes, tm
     assert untimed(resume(shapes, folder).history) == untimed(unbroken.history)
     np.testing.assert_equal(end_of(folder), end_of(unbroken.folder))
     assert not list(folder.rglob(".draft-*"))
+
+
+def test_a_lost_record_of_the_best_epoch_is_made_again(unbroken, copied, shapes):
+    (copied / "best.json").unlink()
+    assert resume(shapes, copied).best_snapshot == copied / unbroken.best_snapshot.name
+    assert (copied / "best.json").read_text() == (unbroken.folder / "best.json").read_text()
 
 
 def test_a_damaged_state_falls_back_to_the_one_before(unbroken, copied, shapes, capsys):
@@ -149,7 +153,7 @@ def test_a_dataset_may_move_but_not_change(copied, shapes, tmp_path):
 
 def test_a_folder_holds_one_run(copied, shapes):
     assert "holds another run" in cli("train", "voc", shapes, "--snapshot-path", copied).err
-    with locked(copied):
+    with RunFolder({"snapshot_path": copied}, is_chief=True):
         assert "Another run is using" in cli("train", "voc", shapes, "--snapshot-path", copied, "--resume").err
 
 

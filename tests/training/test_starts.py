@@ -27,7 +27,7 @@ def test_a_run_starts_from_the_published_weights_and_trains_their_late_stages_sl
     trained, _ = load_network(run.best_snapshot)
 
     def moved(name):
-        return np.abs(trained.get_layer(name).kernel.numpy() - published.get_layer(name).kernel.numpy()).max()
+        return np.abs(trained.backbone.get_layer(name).kernel.numpy() - published.get_layer(name).kernel.numpy()).max()
 
     assert published.get_layer("conv1").kernel.numpy().any()
     assert moved("conv1") == moved("layer2_1_conv2") == 0
@@ -39,7 +39,7 @@ def test_a_file_of_weights_is_loaded(shapes):
     save_file(tensors | {"conv1.weight": -tensors["conv1.weight"]}, "mine.safetensors")
     model, _ = build_models(load_dataset("voc", shapes), backbone="resnet18", weights="mine.safetensors")
     expected = -build_backbone("resnet18").get_layer("conv1").kernel.numpy()
-    np.testing.assert_array_equal(model.network.get_layer("conv1").kernel.numpy(), expected)
+    np.testing.assert_array_equal(model.network.backbone.get_layer("conv1").kernel.numpy(), expected)
 
 
 def test_a_preset_freezes_no_random_weights(shapes, capsys):
@@ -53,7 +53,9 @@ def test_a_frozen_snapshot_stays_frozen_unless_asked(overfitted, shapes, capsys)
     dataset = load_dataset("voc", shapes)
     model, _ = build_models(dataset, weights=overfitted.folder, freeze_backbone=True)
     save_snapshot(model, path := overfitted.folder.parent / "frozen.keras")
-    frozen, thawed = (build_models(dataset, weights=path, freeze_backbone=each)[0].network for each in (None, False))
+    frozen, thawed = (
+        build_models(dataset, weights=path, freeze_backbone=each)[0].network.backbone for each in (None, False)
+    )
     assert capsys.readouterr().err.count("stays frozen") == 1
     assert (frozen.get_layer("stem").trainable, thawed.get_layer("stem").trainable) == (False, True)
 
@@ -87,7 +89,7 @@ def test_efficientnets_statistics_survive_fine_tuning(shapes):
     model, _ = build_models(dataset, backbone="efficientnetb0", weights="start.weights.h5", **options)
     save_snapshot(model, path := shapes.parent / "efficientnet.h5")
     child, _ = build_models(dataset, weights=path)
-    (layer,) = (each for each in child.network.layers if isinstance(each, keras.layers.Normalization))
+    (layer,) = (each for each in child.network.backbone.layers if isinstance(each, keras.layers.Normalization))
     np.testing.assert_allclose(np.ravel(layer(np.ones((1, 1, 1, 3)))), [0.5, 0.6, 0.7] / np.sqrt([0.1, 0.2, 0.3]), 1e-5)
 
 

@@ -2,8 +2,8 @@ import keras
 import pytest
 
 from boxwright import train
-from detection.training.schedule import Schedule
-from detection.training.state import TrainerState
+from detection.training.loop.schedule import Schedule
+from detection.training.storage.state import TrainerState
 from helpers import TINY, config_of, plan_of
 
 

@@ -8,13 +8,13 @@ import pytest
 
 from boxwright import InputError, build_models, load, load_dataset, train
 from detection.data.batches.augment import Augmentation
-from detection.data.batches.feature_store import FeatureLayout, FeatureStore
-from detection.data.batches.features import FeatureBatches, StoredView
 from detection.data.batches.training import TrainingBatches
-from detection.model.spec import ModelSpec
-from detection.training import stored_features
-from detection.training.frozen_backbone import FrozenBackbone
+from detection.training.feature_cache.batches import FeatureBatches, StoredView
+from detection.training.feature_cache.caching import store_views
+from detection.training.feature_cache.frozen_backbone import FrozenBackbone
+from detection.training.feature_cache.store import FeatureLayout, FeatureStore
 from detection.utils.boxes import Size
+from detection.utils.stopwatch import Stopwatch
 from detection.utils.storage import read_tree
 from eval.instances import Instances
 from helpers import TINY, as_numpy, cli, flags, noise, small_network, untimed
@@ -79,14 +79,15 @@ def test_features_that_do_not_fit_the_disk_are_streamed_unless_they_were_asked_f
 
 
 @pytest.mark.parametrize(("seconds", "stored"), [(2, 64), (4.5, 96), (10, 160), (1000, 400)])
-def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shapes, monkeypatch):
+def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shapes):
     """Of 100 images, on a clock that each 32 views move by a second."""
     records = load_dataset("voc", shapes).split("train")[:1] * 100
     pixels = TrainingBatches(records, Size(32, 32), batch_size=4, seed=0, augmentation=Augmentation())
-    monkeypatch.setattr(stored_features, "time", Mock(monotonic=Mock(side_effect=range(100))))
-    monkeypatch.setattr(stored_features, "features_in_own_shape", Mock(return_value=[]))
-    announced = []
-    assert len(stored_features._store_views(pixels, None, None, 400, 0, seconds, announced.append)) == stored
+    stopwatch, announced = Stopwatch(iter(range(100)).__next__), []
+    assert (
+        len(store_views(pixels, lambda images, extent: images, Mock(), 400, 0, seconds, stopwatch, announced.append))
+        == stored
+    )
     assert announced == [pytest.approx(stored, abs=32)]
 
 
@@ -103,9 +104,9 @@ def test_eight_bits_keep_each_channel_to_half_a_step_whatever_its_size():
 
 def test_the_two_halves_of_a_network_give_what_the_whole_does():
     network, images = small_network("resnet18", "pan"), np.stack([noise(seed, (100, 70)) for seed in (0, 1)])
-    backbone = FrozenBackbone(ModelSpec(), network, Size(100, 70))
+    backbone = FrozenBackbone(network.backbone, Size(100, 70))
     assert sorted(backbone.layout.strides) == [8, 16, 32]
-    got, wanted = backbone.rest_of(ModelSpec(), network)(backbone(images), False), network(np.float32(images))
+    got, wanted = network.with_backbone(backbone.unflattening())(backbone(images)), network(np.float32(images))
     np.testing.assert_allclose(as_numpy(got["boxes"]), as_numpy(wanted["boxes"]), atol=1e-3)
 
 
@@ -126,7 +127,7 @@ def test_boxes_follow_their_features_into_a_mosaic(seed, shapes):
             store.write(number - 1, flat)
             views.append(StoredView(Instances.of(box, [number]), Size(160, 128)))
         inputs, targets = FeatureBatches(pixels, store, views).batch(3)
-    for maps, stride in zip(layout.maps(inputs["features"]), layout.strides, strict=True):
+    for maps, stride in zip(layout.maps(inputs), layout.strides, strict=True):
         for x, boxes, labels, ignored in zip(maps[..., 0], *targets.values(), strict=True):
             drawn = np.zeros_like(x)
             for (x1, y1, x2, y2), label in zip(boxes[labels >= 0].astype(int) // stride, labels, strict=False):
@@ -144,8 +145,8 @@ def test_each_sample_loses_whole_channels_of_its_own_and_keeps_its_mean(step, ke
     with closing(FeatureStore(None, layout)) as store:
         store.write(0, np.ones((1, layout.size)))
         batches = FeatureBatches(pixels, store, views, channel_dropout={16: 0.4})
-        features = batches.batch(step).images["features"]
-        np.testing.assert_array_equal(batches.batch(step).images["features"], features)  # as a resumed run needs
+        features = batches.batch(step).images
+        np.testing.assert_array_equal(batches.batch(step).images, features)  # as a resumed run needs
     untouched, thinned = layout.maps(features)
     kept = thinned[:, :1, :1] > 0
     np.testing.assert_allclose(untouched, 1, rtol=1e-6)
@@ -163,7 +164,7 @@ def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):
     assert [shares[name] for name in ("head_tower", "block12", "block11", "patches")] == pytest.approx(
         [1, 0.05, 0.04, 0.05 * 0.8**12]
     )
-    with_gradient = model.network.get_layer("block1").weights[2]
+    with_gradient = model.network.backbone.get_layer("block1").weights[2]
     before, targets = with_gradient.numpy(), {"boxes": np.float32([[[5, 5, 40, 40]]]), "labels": np.int32([[0]])}
     model.run_eagerly = True
     model.train_on_batch(noise(0, (70, 50))[None], targets | {"ignored": np.zeros((1, 13, 18), np.uint8)})
@@ -176,3 +177,13 @@ def test_dinov2_trains_on_tiles_under_every_neck(fpn, shapes):
     options = {"fpn": fpn, "tile": 72, "epochs": 1, "steps_per_epoch": 25, "views": 1, "pictures_every": 0}
     run = train("voc", shapes, preset="balanced", val_split="train", **options)
     assert 0 < run.mAP == pytest.approx(load(run.folder).evaluate("voc", shapes)["mAP"], abs=1e-3)
+
+
+def test_a_users_callback_sees_the_model_on_images_and_can_stop_the_run(shapes):
+    def look(epoch, logs):
+        seen.append(spy.model(np.zeros((1, 64, 64, 3), np.uint8))["boxes"].shape[-1])
+        spy.model.stop_training = True
+
+    seen, spy = [], keras.callbacks.LambdaCallback(on_epoch_end=look)
+    run = train("voc", shapes, callbacks=[spy], views=1, **FROZEN)
+    assert (seen, run.epochs_run, last_state(run)["position"]["stored_views"]) == ([4], 1, 8)

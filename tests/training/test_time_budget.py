@@ -1,39 +1,39 @@
 """What --time-limit decides, and what a run without one says of its length."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from boxwright import load, train
-from detection.config.parsing import make_options, validate_options
-from detection.training import time_budget
-from detection.training.schedule import Schedule
-from detection.training.state import EpochStats, TrainerState
+from detection.config.parsing import validate_options
+from detection.training.loop.schedule import Schedule
+from detection.training.planning.machine import Machine
+from detection.training.planning.request import make_request
+from detection.training.planning.resolver import DataFacts, resolve
+from detection.training.storage.state import EpochStats, TrainerState
 from detection.utils.boxes import Size
 from helpers import config_of, load_whole
 
 
 @pytest.fixture
-def decide(shapes, monkeypatch):
-    """Return the options that two cores get for so many photos of 500x375."""
-    monkeypatch.setattr(time_budget, "core_count", lambda: 2)
+def decide(shapes):
+    """Return the config that two cores get for so many photos of 500x375."""
     photo = replace(load_whole({"format": "voc", "data": shapes}).records[0], size=Size(500, 375))
 
-    def options(images, validated=100, **chosen):
-        dataset = SimpleNamespace(splits={"train": [photo] * images, "val": [photo] * validated})
-        resolved = time_budget.with_partial_validation(make_options(validate_options(chosen)), dataset)
-        return time_budget.with_affordable_backbone(resolved, dataset, chosen)
+    def config(images, validated=100, **asked):
+        data = DataFacts(["a"], train=[photo] * images, val=[photo] * validated)
+        resolved, reasons = resolve(make_request(validate_options(asked)), data, Machine(cores=2))
+        assert ("--no-freeze-backbone" in "".join(reasons)) == resolved.freeze_backbone
+        return resolved
 
-    return options
+    return config
 
 
-def test_a_backbone_is_frozen_and_its_images_shrink_as_the_time_gets_short(decide, capsys):
+def test_a_backbone_is_frozen_and_its_images_shrink_as_the_time_gets_short(decide):
     ample, short, shorter, shortest = (decide(1000, time_limit=minutes) for minutes in (600, 60, 15, 1))
     assert [each.freeze_backbone for each in (ample, short, shorter, shortest)] == [False, True, True, True]
-    assert (ample.image_size, short.image_size, shortest.image_size) == (None, "512", "256")
-    assert 256 < int(shorter.image_size) < 512
-    assert capsys.readouterr().err.count("--no-freeze-backbone") == 3
+    assert (ample.image_size, short.image_size, shortest.image_size) == ("512x384", "512x384", "256x192")
+    assert 256 < int(shorter.image_size.partition("x")[0]) < 512
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,8 @@ def test_a_backbone_is_frozen_and_its_images_shrink_as_the_time_gets_short(decid
 )
 def test_the_time_limit_overrules_nothing(decide, chosen):
     options = decide(1000, **{"time_limit": 1} | chosen)
-    assert (options.freeze_backbone, options.image_size) == (False, None)
-    assert decide(1000, time_limit=1, image_size=640).image_size == "640"
+    assert (options.freeze_backbone, options.image_size) == (False, "512x384")
+    assert decide(1000, time_limit=1, image_size=640).image_size == "640x480"
 
 
 def test_only_a_timed_run_validates_on_a_part_and_only_of_a_large_split(decide):

@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 from unittest.mock import Mock
 
 import keras
@@ -11,18 +12,32 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from boxwright import InputError, build_models, load, load_dataset, train
 from detection.backend import startup
+from detection.backend.private import all_layers
 from detection.backend.tf import functions
-from detection.callbacks.loggers import Logger
-from detection.model.losses import detection_losses
-from detection.model.network import computing_in
+from detection.model.precision import computing_in
 from detection.model.prediction_model import PredictionModel
 from detection.snapshots.files import load_network, read_card
-from detection.training import fitting
-from detection.training.callbacks.steps import StepMeter
-from detection.training.schedule import Schedule, plan_augmentation
-from detection.training.state import TrainerState
+from detection.training.loop.loggers import Logger
+from detection.training.loop.schedule import Schedule
+from detection.training.planning.plan import plan_mosaic
+from detection.training.storage.state import TrainerState
 from detection.utils.errors import RunError
-from helpers import TINY, cli, config_of, flags, noise, public_data, python, slow, write, write_voc
+from detection.utils.stopwatch import Stopwatch
+from helpers import (
+    TINY,
+    cli,
+    config_of,
+    flags,
+    noise,
+    plan_of,
+    public_data,
+    python,
+    slow,
+    train_by,
+    unaugmented,
+    write,
+    write_voc,
+)
 
 SHORT = TINY | {"epochs": 1, "steps_per_epoch": 2}
 
@@ -73,7 +88,7 @@ def test_a_watched_run_from_a_config_file(shapes, tmp_path, monkeypatch):
 
 def test_a_failing_logger_ends_nothing(tmp_path, capsys):
     logger = Logger("TensorBoard", functions.tensorboard_session(write(tmp_path / "a_file", "") / "logs"))
-    logger.on_train_begin(), logger.on_epoch_end(0, {"loss": 1}), logger.on_train_end()
+    logger.open(), logger.write(0, {"loss": 1}), logger.close()
     assert capsys.readouterr().err.count("goes on without it") == 1
 
 
@@ -87,9 +102,11 @@ def test_fine_tuning_keeps_shared_classes_and_the_held_out_images(overfitted, tm
     assert "New classes: apple." in capsys.readouterr().err
     (parent, _), (child, card) = load_network(overfitted.best_snapshot), load_network(run.best_snapshot)
     assert card.class_names == ("ring", "star", "apple")
-    old, new = (each.get_layer("head_classes").get_weights()[0] for each in (parent, child))
+    old, new = (each.head.predictors.get_layer("head_classes").get_weights()[0] for each in (parent, child))
     np.testing.assert_allclose(new[..., :2], old[..., 1:3], atol=1e-9)
-    np.testing.assert_equal(child.get_layer("stem_norm").get_weights(), parent.get_layer("stem_norm").get_weights())
+    np.testing.assert_equal(
+        child.backbone.get_layer("stem_norm").get_weights(), parent.backbone.get_layer("stem_norm").get_weights()
+    )
 
     (tmp_path / "data" / card.held_out[0].name).rename("data/renamed.jpg")
     (tmp_path / "data" / card.held_out[0].name).with_suffix(".xml").rename("data/renamed.xml")
@@ -99,19 +116,15 @@ def test_fine_tuning_keeps_shared_classes_and_the_held_out_images(overfitted, tm
         train("voc", "data", weights=run.folder, backbone="resnet18")
 
 
-def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
+def test_a_timed_run_ends_decayed_and_evaluated(shapes):
     """On a clock that each step moves by a second."""
-    now = [0.0]
-    for module in ("run", "callbacks.base", "callbacks.steps"):
-        monkeypatch.setattr(f"detection.training.{module}.time", Mock(monotonic=lambda: now[0]))
-    clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: now.__setitem__(0, now[0] + 1))
-    streams, make = [], fitting.training_batches
-    monkeypatch.setattr(fitting, "training_batches", lambda plan: streams.append(make(plan)) or streams[0])
-    run = train(
-        "voc", shapes, time_limit=0.5, steps_per_epoch=7, eval_every=9, snapshots=False, callbacks=[clock], **TINY
-    )
-    assert 20 < now[0] <= 30
-    assert 0.5 < streams[0].augment_until_step / now[0] < 0.8
+    steps = []
+    tick = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: steps.append(batch))
+    options = {"time_limit": 0.5, "steps_per_epoch": 7, "eval_every": 9, "snapshots": False}
+    plan = plan_of(TINY | options | {"format": "voc", "data": shapes}, callbacks=[tick])
+    run = train_by(plan, Stopwatch(lambda: len(steps)))
+    assert 20 < len(steps) <= 30
+    assert 0.5 < plan.training_batches.augment_until_step / len(steps) < 0.8
     assert run.history[-1]["learning_rate"] < 0.05 * run.history[0]["learning_rate"]
     assert run.best_epoch == run.epochs_run
     assert sorted(path.name for path in run.folder.iterdir() if path.name[0] != ".") == [
@@ -123,7 +136,7 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes, monkeypatch):
 
 @pytest.mark.parametrize(("epochs", "expected"), [(5, (False, 30)), (20, (True, 120)), (100, (True, 900))])
 def test_a_run_ends_in_place_for_two_fifths_or_ten_passes(epochs, expected):
-    assert plan_augmentation(config_of(epochs=epochs, steps_per_epoch=10), images=40) == pytest.approx(expected)
+    assert plan_mosaic(config_of(epochs=epochs, steps_per_epoch=10), images=40) == pytest.approx(expected)
 
 
 def test_the_rate_warms_up_and_decays():
@@ -149,11 +162,9 @@ def test_precisions_and_xla_learn_with_one_trace(shapes, options):
     traces, call = [], keras.Model.train_step
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keras.Model, "train_step", lambda self, data: traces.append(1) or call(self, data))
+        asked = TINY | options | {"format": "voc", "data": shapes, "epochs": 2, "steps_per_epoch": 10, "image_size": 32}
         # Both epochs then see the same pictures, and their losses can be compared.
-        patch.setattr(fitting, "plan_augmentation", lambda *arguments: (False, 0))
-        run = train(
-            "voc", shapes, callbacks=[Look()], **TINY | options | {"epochs": 2, "steps_per_epoch": 10, "image_size": 32}
-        )
+        run = train_by(replace(plan_of(asked, callbacks=[Look()]), mosaic=False, augment_until_step=0))
     assert run.history[1]["loss"] < run.history[0]["loss"]
     assert len(traces) == 1
     half = "float16" if options.get("precision") == "mixed_float16" else "float32"  # bfloat16 is the graph's alone
@@ -164,13 +175,9 @@ def test_precisions_and_xla_learn_with_one_trace(shapes, options):
 def test_an_image_with_2000_boxes_trains_with_none_dropped(tmp_path):
     boxes = [("dot", 1 + 6 * x, 1 + 6 * y, 5 + 6 * x, 5 + 6 * y) for x in range(50) for y in range(40)]
     write_voc(tmp_path / "data", "full", *boxes, pixels=noise(0, (320, 256)))
-    slots = []
-    with pytest.MonkeyPatch.context() as patch:
-        loss = "detection.model.training_model.detection_losses"
-
-        patch.setattr(loss, lambda *given: slots.append(given[2]["boxes"].shape[1]) or detection_losses(*given))
-        run = train("voc", "data", evaluation=False, **SHORT | {"image_size": 320})
-    assert set(slots) == {2000}  # PyTorch traces nothing, and so calls the loss at every step
+    plan = plan_of(SHORT | {"format": "voc", "data": "data", "evaluation": False, "image_size": 320})
+    run = train_by(plan := unaugmented(plan))
+    assert (plan.training_batches.batch(1).targets["labels"] >= 0).sum(axis=1).tolist() == [2000] * 4
     assert read_card(run.best_snapshot).max_detections >= 2000
     assert np.isfinite(run.history[0]["loss"])
 
@@ -202,9 +209,7 @@ def test_an_image_that_vanishes_in_mid_run_is_named(shapes, tmp_path):
 
 @pytest.mark.tensorflow
 def test_running_out_of_memory_says_what_to_lower(shapes, monkeypatch):
-    monkeypatch.setattr(
-        StepMeter, "on_train_batch_begin", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM"))
-    )
+    monkeypatch.setattr(keras.Model, "fit", Mock(side_effect=tf.errors.ResourceExhaustedError(None, None, "OOM")))
     said = cli("train", "voc", shapes, *flags(SHORT))
     assert said.status == 1
     assert "lower --batch-size" in said.err
@@ -225,7 +230,7 @@ def test_a_mixed_precision_network_predicts_in_float32_and_stays_mixed(overfitte
     wanted = PredictionModel(network, card).predict_on_batch(images)
     with computing_in("mixed_bfloat16", network):
         np.testing.assert_equal(PredictionModel(network, card).predict_on_batch(images), wanted)
-        assert network.get_layer("head_tower").compute_dtype == "bfloat16"
+        assert network.head.predictors.get_layer("head_tower").compute_dtype == "bfloat16"
     assert wanted["num_detections"][0]
 
 
@@ -234,4 +239,4 @@ def test_a_mixed_precision_run_exports_and_is_fine_tuned_in_float32(shapes):
     run = train("voc", shapes, precision="mixed_bfloat16", **SHORT)
     exported, _ = load_network(load(run.folder).export("detector.keras"))
     tuned = build_models(load_dataset("voc", shapes), weights=run.folder)[0].network
-    assert {layer.compute_dtype for layer in (*exported.layers, *tuned.layers)} == {"float32"}
+    assert {layer.compute_dtype for layer in (*all_layers(exported), *all_layers(tuned))} == {"float32"}

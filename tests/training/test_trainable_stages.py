@@ -13,7 +13,11 @@ def planned(shapes, **options):
 
 
 def learning(network, prefix):
-    return {layer.name.split("_")[0] for layer in network.layers if layer.name.startswith(prefix) and layer.trainable}
+    return {
+        layer.name.split("_")[0]
+        for layer in network.backbone.layers
+        if layer.name.startswith(prefix) and layer.trainable
+    }
 
 
 def test_a_fine_tuned_snapshot_keeps_its_trainable_stages_unless_told(shapes, tmp_path):

@@ -15,7 +15,7 @@ from detection.callbacks import EarlyStopping, ModelCheckpoint, RedirectModel
 from detection.model.prediction_model import PredictionModel
 from detection.snapshots.files import load_network, read_card
 from detection.snapshots.index import SnapshotIndex
-from detection.training.ema import WeightEMA
+from detection.training.loop.ema import WeightEMA
 from detection.utils.storage import read_tree, write_tree
 from eval.coco import CocoEval
 from eval.pascal import Evaluate
@@ -51,11 +51,7 @@ def test_train_py_hands_the_result_of_create_callbacks_to_fit(format, evaluator,
     assert checkpoint.callback.model is stopping.callback.model is fitted["model"]
     assert isinstance(evaluation.prediction_model, PredictionModel)
     assert stopping.callback.restore_best_weights
-
-    order = [type(getattr(each, "callback", each)).__name__ for each in fitted["callbacks"]]
-    needed = ["RefuseDivergence", "StepMeter", "AverageWeights", "PatienceSchedule", evaluator.__name__]
-    needed += ["ModelCheckpoint", "EarlyStopping", "CloseEpoch", "SaveLast", "SaveState", "StopOnSignal"]
-    assert [name for name in order if name in needed] == needed
+    assert fitted["callbacks"][1:-1] == made  # between the trainer's own two
 
 
 class SetsTheRateOnce(keras.callbacks.Callback):
@@ -88,7 +84,7 @@ def test_the_step_schedule_is_adam_at_its_two_rates(shapes):
     kernels = []
 
     def look(batch, logs):
-        kernels.append(spy.model.network.get_layer("head_tower").kernel.numpy())
+        kernels.append(spy.model.network.head.predictors.get_layer("head_tower").kernel.numpy())
 
     spy = keras.callbacks.LambdaCallback(on_train_batch_begin=look)
     run = train("voc", shapes, schedule="step", lr=0.5, initial_epoch=39, epochs=41, callbacks=[spy], **SHORT)
@@ -102,14 +98,15 @@ def test_the_step_schedule_is_adam_at_its_two_rates(shapes):
 
 def test_the_average_follows_the_weights_over_a_twentieth_of_the_steps():
     network = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    network.part_layers = lambda: network.layers
     ema = WeightEMA(network)
     for step in range(1, 401):
         network.set_weights([np.full((1, 1), step)])
         ema.update(step, 1)
-    ema.use(True)
+    ema.swap_in()
     # On a ramp, an average that takes in the share s every four steps lags by about 4 (1 - s) / s; s is 0.2 here.
     assert network.get_weights()[0].item() == pytest.approx(400 - 16, abs=1)
-    ema.use(False)
+    ema.swap_out()
     assert network.get_weights()[0].item() == 400
 
 

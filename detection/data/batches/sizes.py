@@ -47,7 +47,7 @@ def choose_sizes(
 
 
 def choose_max_detections(records: Sequence[Record]) -> int:
-    fullest = max(np.count_nonzero(~record.truth.ignored) for record in records)
+    fullest = max((np.count_nonzero(~record.truth.ignored) for record in records), default=0)
     if fullest <= DEFAULT_MAX_DETECTIONS:
         return DEFAULT_MAX_DETECTIONS
     return min(math.ceil(1.5 * fullest / 100) * 100, MOST_DETECTIONS)

@@ -19,14 +19,21 @@ from eval.geometry import area
 _CACHE_BYTES = 2**30
 MOSAIC_SHARE = 0.5
 _RECENT = 32  # where the images outgrow the cache, mosaics are filled from the last so many, which are still decoded
+# A run ends on images as they are in use, which sharpens its boxes. More passes without augmentation would overfit.
+_PLAIN_SHARE, _MOST_PLAIN_PASSES = 0.4, 10
 _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
 
 
 class TrainingBatch(NamedTuple):
-    images: Any  # [batch, height, width, 3] uint8, or {"features": [batch, values]} of a frozen backbone
+    images: Any  # [batch, height, width, 3] uint8, or a frozen backbone's features [batch, values]
     # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px;
     # and only where some images are not labelled for every class, labelled [batch, classes]
     targets: dict[str, np.ndarray]
+
+
+def augmented_share(passes: float) -> float:
+    """Return the part of a run of so many passes in which images are scaled, shifted and made into mosaics."""
+    return 1 - min(_PLAIN_SHARE, _MOST_PLAIN_PASSES / max(passes, 1))
 
 
 def repeated_indices(records: Sequence[Record], tile: Size | None) -> np.ndarray:

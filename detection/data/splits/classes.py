@@ -73,7 +73,7 @@ def put_first(dataset: Dataset, leading: Sequence[str]) -> None:
 
 def spelled_like(card: Card, others: Sequence[str]) -> tuple[str, ...]:
     """Return a model's class names. A ready detector's take the spelling of `others`: Dining_Table, aeroplane."""
-    if "ready" not in card.config:
+    if not card.config.ready:
         return card.class_names
     spellings = {plain_name(name): name for name in others}
     return tuple(name if name in others else spellings.get(plain_name(name), name) for name in card.class_names)

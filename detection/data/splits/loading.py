@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from detection.config.card import Card
-from detection.config.options import ROWS_FORMAT, Options
-from detection.config.parsing import OPTIONS, make_options
+from detection.config.options import ROWS_FORMAT, DataOptions
 from detection.data.checks.run import check
 from detection.data.dataset import Dataset, Record, box_count, unique
 from detection.data.formats.discovery import read_dataset
@@ -24,7 +23,7 @@ _WARNING_EXAMPLES = 3
 
 
 def load_for_training(
-    options: Options, rows: Dataset | None = None, parent: Card | None = None, *, other_splits: bool = False
+    options: DataOptions, rows: Dataset | None = None, parent: Card | None = None, *, other_splits: bool = False
 ) -> Dataset:
     """Return the checked splits "train" and "val", the second held out if need be.
 
@@ -70,19 +69,18 @@ def load_for_training(
 
 def load_run_dataset(card: Card, data: str | Path | None = None) -> Dataset:
     """Return the labelled images that a model was trained with, quietly. `data` is where they are now."""
-    options = make_options({name: value for name, value in card.config.items() if name in OPTIONS})
-    options = replace(options, data=str(data), images=None, also=None) if data else options
+    options = replace(card.config, data=str(data), images=None, also=None) if data else card.config
     if options.has_no_labels or not options.format:
         raise InputError("The model has no labelled dataset of its own.")
     with console.muted():
         return load_for_training(options, parent=card)
 
 
-def read_other_datasets(options: Options) -> list[Dataset]:
+def read_other_datasets(options: DataOptions) -> list[Dataset]:
     return [read_dataset(format, data) for format, data in options.also or ()]
 
 
-def add_other_datasets(dataset: Dataset, others: Sequence[Dataset], options: Options, parent: Card | None) -> None:
+def add_other_datasets(dataset: Dataset, others: Sequence[Dataset], options: DataOptions, parent: Card | None) -> None:
     """Add the training images of each dataset of --also. Where validation is a share of the labels, it grows too."""
     val_fraction = options.val_fraction if dataset.held_out and not options.has_no_labels else 0
     for other in others:
@@ -99,7 +97,7 @@ def add_other_datasets(dataset: Dataset, others: Sequence[Dataset], options: Opt
 
 
 def _checked_apart(
-    dataset: Dataset, name: str, members: list[Record], known: list[Problem], options: Options
+    dataset: Dataset, name: str, members: list[Record], known: list[Problem], options: DataOptions
 ) -> list[Record]:
     """Check a split that training does not use. Its errors are kept in `dataset.refusals`."""
     names = {record.name for record in members}
@@ -113,7 +111,7 @@ def _checked_apart(
         return []
 
 
-def load_whole(options: Options, rows: Dataset | None = None) -> Dataset:
+def load_whole(options: DataOptions, rows: Dataset | None = None) -> Dataset:
     """Return every image, checked. Errors are not raised, but left in `problems`."""
     dataset = rows.copy() if rows else read_dataset(options.format, options.data, images=options.images)
     if options.train_split or options.val_split or options.val_data:
@@ -127,7 +125,7 @@ def load_whole(options: Options, rows: Dataset | None = None) -> Dataset:
     return dataset
 
 
-def _choose_splits(dataset: Dataset, options: Options) -> tuple[str, dict[str, list[Record]]]:
+def _choose_splits(dataset: Dataset, options: DataOptions) -> tuple[str, dict[str, list[Record]]]:
     """Return the training split's own name, and the records of "train" and, where there are some, of "val"."""
     train_name = options.train_split or _training_split(dataset)
     training, validation = dataset.split(train_name), _validation_records(dataset, options, train_name)
@@ -189,7 +187,7 @@ def _training_split(dataset: Dataset) -> str:
     raise InputError(f"{dataset} has no train split, only {', '.join(dataset.splits)}. Pick one: --train-split.")
 
 
-def _validation_records(dataset: Dataset, options: Options, train_name: str) -> list[Record] | None:
+def _validation_records(dataset: Dataset, options: DataOptions, train_name: str) -> list[Record] | None:
     """None where the dataset has no validation images apart from those that it trains on."""
     if options.val_data:
         return _adopt_validation_data(dataset, options, options.val_data)
@@ -201,7 +199,7 @@ def _validation_records(dataset: Dataset, options: Options, train_name: str) -> 
     return None if chosen and chosen >= {record.name for record in dataset.splits["val"]} else dataset.splits["val"]
 
 
-def _adopt_validation_data(dataset: Dataset, options: Options, val_data: str) -> list[Record]:
+def _adopt_validation_data(dataset: Dataset, options: DataOptions, val_data: str) -> list[Record]:
     other = read_dataset(options.format, val_data, images=options.images)
     root = other.root or Path()
     put_first(other, dataset.class_names)
@@ -218,7 +216,7 @@ def _adopt_validation_data(dataset: Dataset, options: Options, val_data: str) ->
     return records
 
 
-def hold_out_validation(dataset: Dataset, options: Options, parent: Card | None) -> None:
+def hold_out_validation(dataset: Dataset, options: DataOptions, parent: Card | None) -> None:
     held, trained = (parent.held_out, parent.trained_on) if parent else ((), ())
     training, validation = hold_out(dataset.splits["train"], options.val_fraction, held=held, trained=trained)
     total = len(training) + len(validation)

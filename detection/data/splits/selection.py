@@ -49,17 +49,13 @@ def select(
     else:
         dataset = read_dataset(dataset_format, data, images=images, need_images=need_images, find_images=open_images)
     need_images |= dataset.format.box_form == "fractions"  # only the images give their pixels
-    if choices := classes or (card and card.config.get("classes")):
+    if choices := classes or (card and card.config.classes):
         choose_classes(dataset, choices, must_exist=bool(classes))
     if card:
         _line_up(dataset, card)
 
     may_be_held_out = bool(holders) and wants_validation and not (split and split in dataset.splits)
-    if (
-        dataset.splits.get("val")
-        and not dataset.held_out
-        and not any(each.config.get("train_split") for each in holders)
-    ):
+    if dataset.splits.get("val") and not dataset.held_out and not any(each.config.train_split for each in holders):
         may_be_held_out = False
     name = "all" if may_be_held_out else split or _default_split(dataset, card)
     records = dataset.split(name)
@@ -91,7 +87,7 @@ def select(
 def _with_added_data(data: str | Path, cards: Sequence[Card]) -> Dataset | None:
     """Return a run's whole dataset, where `data` is its own and it added others, which have a share in validation."""
     place = Path(data).expanduser().resolve()
-    own = [card for card in cards if card.config.get("also") and Path(card.config.get("data") or "").resolve() == place]
+    own = [card for card in cards if card.config.also and Path(card.config.data or "").resolve() == place]
     try:
         return load_run_dataset(max(own, key=lambda card: len(card.held_out))) if own else None
     except InputError as error:
@@ -116,7 +112,7 @@ def _held_out_and_unseen(records: list[Record], cards: Sequence[Card], *, must_s
 
 
 def _default_split(dataset: Dataset, card: Card | None) -> str:
-    used = card and card.config.get("val_split")
+    used = card and card.config.val_split
     # A loaded dataset has "val" even where nothing was held out.
     has_val = bool(dataset.splits["val"]) if dataset.options else "val" in dataset.splits
     return used if used and used in dataset.splits else "val" if has_val else "all"

@@ -1,0 +1,1 @@
+"""Training on a frozen backbone's stored features."""

@@ -1,0 +1,1 @@
+"""The parts that the trainer drives at each step and epoch."""

@@ -1,0 +1,1 @@
+"""What is decided, and can be refused, before a model is built."""

@@ -1,0 +1,177 @@
+"""The one resolver of options: from what was asked, the data and the machine to a run's config.
+
+It goes by estimates and not by timings, so that the same command on the same machine makes the same choices.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from backbones.catalog import backbone_spec
+from detection.backend.hardware import gpu_defaults
+from detection.config.options import OWN_BACKBONE, Config, Options
+from detection.config.presets import preset_named
+from detection.data.batches.sizes import choose_image_size, choose_max_detections, choose_sizes
+from detection.data.batches.training import repeated_indices
+from detection.data.checks.advice import mirrored_classes
+from detection.data.dataset import Dataset, Record
+from detection.data.formats.sample import SAMPLE_EPOCHS
+from detection.training.planning.machine import Machine
+from detection.training.planning.request import Request
+from detection.utils.errors import InputError
+
+_APPLE_BATCH_SIZE = 8  # its memory is the machine's, which has 8 GB at least
+
+_TRAINING_IMAGES_FOR_ONE_VALIDATED, _VALIDATED_A_MINUTE, _LEAST_VALIDATED = 12, 10, 150
+
+_GMACS_A_CORE_SECOND = {"float32": 28, "mixed_bfloat16": 50}
+_MOST_CORES = 8  # more add little at a CPU's batch size
+_FORWARD_PASSES_A_STEP = 2.6  # with the first stages frozen
+_PASSES_WORTH_TRAINING = 10
+# A frozen backbone is to see each image so often, in this share of the time. More pixels gain more than more views.
+_VIEWS, _VIEWS_SHARE = 1.5, 0.4
+_SMALLEST_SIDE, _SIDE_STEP = 256, 32
+
+_BASE_RATE, _BASE_BATCH = 2e-3, 4
+_STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 50
+_FROM_SCRATCH = 3  # times as many epochs
+# While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
+_PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 3, 5
+
+
+class DataFacts(NamedTuple):
+    """What the choices may depend on. A dataset's name is not among it."""
+
+    class_names: Sequence[str]
+    train: Sequence[Record] = ()
+    val: Sequence[Record] = ()
+    records: Sequence[Record] = ()  # of all splits
+    protocol: str = "coco"  # that of its format
+    is_on_disk: bool = False
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "DataFacts":
+        train, val, protocol = dataset.splits["train"], dataset.splits["val"], dataset.format.protocol
+        return cls(dataset.class_names, train, val, dataset.records, protocol, dataset.root is not None)
+
+
+class Choice(NamedTuple):
+    """Values that a rule proposes together. They are taken only if none of their options is fixed."""
+
+    values: dict[str, Any]
+    reason: str = ""  # for the user, where it may be unexpected
+
+
+class Resolution(NamedTuple):
+    config: Config
+    reasons: list[str]
+
+
+def resolve(request: Request, data: DataFacts, machine: Machine) -> Resolution:
+    options, reasons = request.options, []
+    for rule in (_suit_the_devices, _avoid_harmful_flip, _validate_in_part, _afford_the_backbone):
+        for values, reason in rule(options, data, machine):
+            if request.fixed.isdisjoint(values):
+                options = replace(options, **values)
+                reasons.append(reason)
+    return Resolution(_completed(options, data, machine), list(filter(None, reasons)))
+
+
+def _suit_the_devices(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    if machine.worker.world_size > 1:  # workers must agree, whatever their hardware
+        return
+    if machine.gpu_count and machine.nvidia_gpus:
+        for name, value in gpu_defaults(machine.nvidia_gpus, machine.gpu_count).items():
+            if not (name == "steps_per_execution" and options.steps_per_epoch):  # which would be rounded up
+                yield Choice({name: value})
+    elif machine.gpu_count:
+        yield Choice({"batch_size": _APPLE_BATCH_SIZE})
+    elif machine.has_bfloat16 and (options.preset or (options.time_limit and options.backbone != OWN_BACKBONE)):
+        yield Choice({"precision": "mixed_bfloat16"})
+
+
+def _avoid_harmful_flip(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    if twins := mirrored_classes(data.class_names).get("h"):
+        reason = f"Images are not mirrored (--flip none), since that would swap {twins[0]} and {twins[1]}."
+        yield Choice({"flip": "none"}, reason)
+
+
+def _validate_in_part(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    """Score the epochs of a timed run on a fixed part of a large validation split."""
+    if not (options.time_limit and options.evaluation):
+        return
+    trained = options.steps_per_epoch * options.batch_size if options.steps_per_epoch else len(data.train)
+    affordable = trained * options.eval_every / _TRAINING_IMAGES_FOR_ONE_VALIDATED
+    count = max(_LEAST_VALIDATED, min(affordable, _VALIDATED_A_MINUTE * options.time_limit * machine.cores))
+    if len(data.val) >= 2 * count:
+        yield Choice({"validation_steps": math.ceil(count / options.batch_size)})
+
+
+def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    """Freeze a pretrained backbone that a CPU could train for only a few passes, and shrink the images if need be."""
+    gmacs = backbone_spec(options.backbone).gmacs
+    if not (options.time_limit and gmacs and machine.is_one_cpu) or options.weights == "none":
+        return
+    if options.preset or options.trainable_stages or options.views is not None or options.epochs or options.tile:
+        return
+    canvas = choose_image_size(data.train, options.image_size)
+    speed = _GMACS_A_CORE_SECOND.get(options.precision, 0) * min(machine.cores, _MOST_CORES)
+    pixels_an_image = 60 * options.time_limit * speed / gmacs * 224**2 / len(data.train)  # in forward passes
+    if pixels_an_image >= _PASSES_WORTH_TRAINING * _FORWARD_PASSES_A_STEP * math.prod(canvas):
+        return
+    values: dict[str, Any] = {"freeze_backbone": True}
+    if not options.image_size:
+        # A frozen backbone skips the padding.
+        shape = np.mean([min(record.size) / max(record.size) for record in data.train if record.size] or [1])
+        side = math.sqrt(pixels_an_image * _VIEWS_SHARE / _VIEWS / shape) // _SIDE_STEP * _SIDE_STEP
+        values["image_size"] = str(min(max(canvas), max(_SMALLEST_SIDE, int(side))))
+    yield Choice(
+        values,
+        f"{options.time_limit:g} min is too short to train {options.backbone} on these images here, so it stays "
+        "frozen. To train it anyway: --no-freeze-backbone.",
+    )
+
+
+def _completed(options: Options, data: DataFacts, machine: Machine) -> Config:
+    """Give a value to each option that is still None and must not be."""
+    preset = preset_named(options.preset)
+    longest_side = (machine.is_one_cpu and preset.longest_side_on_cpu) or preset.longest_side
+    image_size, tile = choose_sizes(data.train, options.image_size, options.tile, longest_side)
+    images = max(1, len(repeated_indices(data.train, tile)))
+    steps = options.steps_per_epoch or math.ceil(images / options.batch_size)
+    epochs, patience = options.epochs, options.patience
+    if options.time_limit is None:
+        epochs = epochs or _default_epochs(options, images, is_sample=data.is_on_disk and not options.data)
+        patience = default_patience(epochs, options.eval_every) if patience is None else patience
+    if epochs is not None and options.initial_epoch >= epochs:
+        raise InputError(f"--initial-epoch {options.initial_epoch} leaves none of the {epochs} epochs. Raise --epochs.")
+    values: dict[str, Any] = {
+        "n_stage": len(options.strides),
+        "image_size": str(image_size),
+        "tile": tile and str(tile),
+        "epochs": epochs,
+        "patience": patience,
+        "steps_per_epoch": math.ceil(steps / options.steps_per_execution) * options.steps_per_execution,
+        "lr": options.lr or _default_rate(options.batch_size * options.accumulate),
+        "protocol": options.protocol or data.protocol,
+        "max_detections": options.max_detections or choose_max_detections(data.records),
+    }
+    return Config(**vars(options) | values)
+
+
+def _default_epochs(options: Options, images: int, *, is_sample: bool) -> int:
+    to_see = _STEPS_TO_TAKE * min(max(options.batch_size, _BASE_BATCH), 4 * _BASE_BATCH)
+    epochs = SAMPLE_EPOCHS if is_sample else min(max(round(to_see / images), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    return math.ceil(epochs * preset_named(options.preset).length * (_FROM_SCRATCH if options.weights == "none" else 1))
+
+
+def _default_rate(batch_size: int) -> float:
+    return round(_BASE_RATE * math.sqrt(min(batch_size, 4 * _BASE_BATCH) / _BASE_BATCH), 6)
+
+
+def default_patience(epochs: float, eval_every: int) -> int:
+    return max(_LEAST_PATIENCE, round(_PATIENCE_SHARE * epochs / eval_every))

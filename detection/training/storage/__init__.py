@@ -1,0 +1,1 @@
+"""A run's folder, and the state that it resumes from."""
