@@ -5,13 +5,13 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
-EXTRAS := onnx,litert,heic,tensorboard,wandb,track,video,label,supervision
+EXTRAS := onnx,litert,heic,tensorboard,wandb,label,supervision
 # Every floor that pyproject.toml states for the package and those extras, as a pin.
 FLOORS = $(shell $(PYTHON) -c 'import re, tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	lists = [p["dependencies"], *map(p["optional-dependencies"].get, "$(EXTRAS)".split(","))]; \
 	print(*(re.sub(">=([^,]+).*", r"==\1", each) for part in lists for each in part))')
 
-.PHONY: demo test test-all lint test-runtime test-jax test-torch test-oldest test-hub notebook
+.PHONY: demo test test-slow lint test-runtime test-jax test-torch test-oldest test-hub notebook
 
 demo: .venv/.installed
 	$(BIN)/python train.py voc --backbone resnet50
@@ -19,8 +19,8 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-test-all: .venv/.installed-dev
-	$(BIN)/python $(PYTEST)
+test-slow: .venv/.installed-dev
+	$(BIN)/python $(PYTEST) -m slow
 
 # The tests that are marked as needing TensorFlow are skipped.
 test-jax test-torch: .venv/.installed-dev

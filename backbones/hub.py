@@ -49,7 +49,9 @@ def download(repository: str, remedy: str = REMEDY) -> Path:
     if is_cached and _is_intact(path := Path(str(cached)), repository):
         return path
     logging.getLogger("huggingface_hub.utils._http").addFilter(_is_a_wait)
-    what = f"{_FILE_NAME} from huggingface.co/{repository}" + f" in place of the damaged {cached}" * is_cached
+    what = f"{_FILE_NAME} from huggingface.co/{repository}"
+    if is_cached:
+        what += f" in place of the damaged {cached}"
     try:
         path = Path(hf_hub_download(repository, _FILE_NAME, revision=revision, force_download=is_cached))
     except Exception as error:  # the hub passes on the exceptions of whichever HTTP library it uses

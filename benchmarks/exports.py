@@ -10,7 +10,7 @@ from common import DATA, row
 
 from boxwright import load
 from detection.data.images import read_image
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 
 EXPORTS = [
     ("model.keras", "keras", None),

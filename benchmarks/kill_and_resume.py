@@ -1,6 +1,7 @@
 """Kills a run at 20 random moments, and compares it with an unbroken one: python benchmarks/kill_and_resume.py"""
 
 import csv
+import json
 import random
 import subprocess
 import tempfile
@@ -51,5 +52,5 @@ if __name__ == "__main__":
         expected, chance = end_of(Path(scratch, "unbroken"), workers=0), random.Random(0)
         torn = sum(kill_once(Path(scratch, "killed"), chance, in_a_save=number % 3 == 0) for number in range(KILLS))
         np.testing.assert_equal(end_of(Path(scratch, "killed"), workers=2), expected)
-    best, last = expected["early_stopping"]["best_epoch"] + 1, len(expected["history"])
+    best, last = json.loads(expected["best"])["epoch"], len(expected["history"])
     print(f"{KILLS} kills, {torn} of them in a save: equal bit for bit, with best epoch {best} and last epoch {last}")

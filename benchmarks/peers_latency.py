@@ -53,13 +53,17 @@ def measure(folder: Path, python: Path) -> dict[str, tuple[float, float]]:
     return {name: (float(np.median(times[name])), aps[name]) for name in files}
 
 
+def mean_ap(folder: Path, name: str) -> float:
+    """Over all seeds that were trained."""
+    return float(np.mean([json.loads(file.read_text())["test"] for file in folder.glob(f"{name}_*/{RESULT_FILE}")]))
+
+
 def draw(points: dict[str, tuple[float, float]], title: str, path: Path) -> None:
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     for name, point in points.items():
-        axes.plot(*point, "o", markersize=9, color=_COLOURS[name.split()[0]])
-        below = name.endswith("int8")
-        axes.annotate(name, point, (0, -18 if below else 10), textcoords="offset points", ha="center")
+        axes.plot(*point, "o", markersize=9, color=_COLOURS[name])
+        axes.annotate(name, point, (0, 10), textcoords="offset points", ha="center")
     axes.set(title=title, xlabel="ms an image in ONNX Runtime", ylabel="COCO AP on the test images", xscale="log")
     axes.set(xlim=(5, 400), ylim=(0, 1.25 * max(ap for _, ap in points.values())))
     axes.set_xticks([5, 10, 20, 50, 100, 200], ["5", "10", "20", "50", "100", "200"])
@@ -73,4 +77,5 @@ if __name__ == "__main__":
     row("file", "ms", f"beside {PEER}", "test AP")
     for name, (milliseconds, ap) in points.items():
         row(name, f"{milliseconds:.1f}", f"{milliseconds / points[PEER][0]:.2f}", ap)
-    draw(points, f"{dataset}, after equal training time", root / "peers.png")
+    means = {name: (points[name][0], mean_ap(root / dataset, name)) for name in _COLOURS}
+    draw(means, f"{dataset}, after equal training time", root / "peers.png")

@@ -19,8 +19,8 @@ from detection.data.formats.sample import draw_scene
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
 from detection.data.splits.selection import select
-from detection.inference.evaluation import run_model
-from detection.inference.runtimes import open_runtime
+from detection.inference.running import run_model
+from detection.inference.runtimes.opening import open_runtime
 from detection.utils.boxes import Size
 from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
 from eval.analysis.comparison import compare

@@ -1,4 +1,4 @@
-"""Parts of a dataset's training images as datasets of their own, for the benchmarks of picking and teaching."""
+"""Parts of a dataset's training images as datasets of their own, for the benchmark of teaching."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -15,7 +15,7 @@ import numpy as np
 from common import DATA, resident_megabytes, row
 
 from detection.cli import main
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 
 _FRAMES, _BATCH = 600, 4
 

@@ -19,7 +19,12 @@ def unpack(outputs: Any) -> list[Instances]:
 
 
 def collect(model: DetectionModel, batches: Iterable[Batch]) -> Results:
-    """Only boxes are kept, so memory does not grow with the images. Several views of one image are merged."""
+    """Return each image's labels and detections, in its own pixels. Only boxes are kept, and tiles are merged.
+
+    Args:
+        model: From images [batch, height, width, 3] to padded detections.
+        batches: The inputs, each with the way back to its image.
+    """
     truths: dict[ImageId, Instances] = {}
     tiles: dict[ImageId, list[Tile]] = defaultdict(list)
     for images, views in batches:

@@ -103,6 +103,13 @@ def in_id_order(results: Results) -> list[ImageResult]:
 
 
 def score(results: Results, class_names: Sequence[str], eval_config: EvalConfig) -> Scores:
+    """Score detections by one protocol.
+
+    Args:
+        results: By image id, its labels and detections. Boxes are [N, 4] x1, y1, x2, y2 in the image's pixels.
+        class_names: What the labels index.
+        eval_config: What mAP means.
+    """
     ordered, class_count = in_id_order(results), len(class_names)
     if not ordered:
         raise InputError("There are no images to score.")

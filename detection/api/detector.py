@@ -10,10 +10,11 @@ from detection.api.scoring import Scoring
 from detection.config.parsing import refuse_other_options
 from detection.data.dataset import Dataset
 from detection.export.run import export
-from detection.inference.evaluation import DEFAULT_BATCH_SIZE, Tiling
 from detection.inference.pipeline import Pipeline, PredictOptions
 from detection.inference.prediction import Prediction
-from detection.inference.runtimes import Runtime, open_runtime
+from detection.inference.running import DEFAULT_BATCH_SIZE, Tiling
+from detection.inference.runtimes.opening import open_runtime
+from detection.inference.runtimes.runtime import Runtime
 from detection.inference.sources import Source, is_one_image, python_sources
 from detection.utils import console
 from detection.utils.errors import InputError

@@ -15,7 +15,7 @@ from detection.data.formats.discovery import format_and_data, read_dataset
 from detection.data.splits.classes import parse_classes, prompts_in, spelled_like
 from detection.data.splits.public import data_options
 from detection.data.splits.selection import select
-from detection.inference.evaluation import (
+from detection.inference.running import (
     DEFAULT_BATCH_SIZE,
     Tiling,
     choose_threshold,
@@ -23,7 +23,8 @@ from detection.inference.evaluation import (
     eval_config_for,
     run_model,
 )
-from detection.inference.runtimes import Runtime, open_runtime
+from detection.inference.runtimes.opening import open_runtime
+from detection.inference.runtimes.runtime import Runtime
 from detection.report.findings import analyze_records
 from detection.utils import console
 from detection.utils.errors import InputError

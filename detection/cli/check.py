@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> Reply:
     if problems:
         console.say(summarize(problems, _EXAMPLES))
     content = summary_of(dataset, problems)
-    verdict = f"{console.count(len(errors), 'error')}." + " Mend them before training." * failed
+    verdict = f"{console.count(len(errors), 'error')}." + (" Mend them before training." if failed else "")
     return Reply(content, "\n".join([describe(dataset), *_table(content), verdict]), 2 if failed else 0)
 
 

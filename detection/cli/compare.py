@@ -32,7 +32,7 @@ def _table(figures: dict[str, Any], eval_config: EvalConfig) -> str:
     width = max(len(name) for name, _ in [*rows, ("class", None)])
     lines = [f"{'class':<{width}}      A      B   B - A   95 % interval"]
     for name, row in rows:
-        span = "{:+.3f} to {:+.3f}".format(*row["interval"]) + " *" * row["significant"]
+        span = "{:+.3f} to {:+.3f}".format(*row["interval"]) + (" *" if row["significant"] else "")
         lines.append(f"{name:<{width}} {row['A']:6.3f} {row['B']:6.3f} {row['difference']:+7.3f}   {span}")
     lines += [f"Only {side} knows {console.some(names, 12)}." for side, names in figures["only_in"].items() if names]
     if figures["too_few_images"]:

@@ -7,7 +7,7 @@ from detection.api.scoring import Scoring
 from detection.cli.scoring import add_report, add_scoring, reply
 from detection.cli.shared import Reply, add_model, add_running, arguments_of, given
 from detection.data.formats.detections import write_detections
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 from detection.utils import console
 from detection.utils.errors import InputError
 from detection.utils.storage import refuse_foreign

@@ -5,7 +5,7 @@ import argparse
 from detection.cli.shared import Reply, add_model, arguments_of
 from detection.export.run import export
 from detection.export.table import EXPORTERS, QUANTIZATIONS
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR
 
 

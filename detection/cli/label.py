@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from detection.cli.shared import Reply, add_option, given
-from detection.inference.hub import is_hub_model
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.hub import is_hub_model
+from detection.inference.runtimes.opening import open_runtime
 from detection.labelling.messages import MODEL_FILE
 from detection.labelling.photos import find_photos
 from detection.labelling.project import Project
@@ -60,6 +60,7 @@ def _summary(folder: Path, images: int, counts: dict[str, int]) -> Reply:
     lines = [f"{folder} has {console.count(images, 'image')} with {console.count(sum(counts.values()), 'box')}."]
     if any(counts.values()):
         lines += ["Next:", f"  boxwright train {shlex.quote(str(folder))} --preset balanced --time-limit 5"]
-        lines += [f"  boxwright predict {shlex.quote(str(model))} YOUR_IMAGES"] * bool(model)
+        if model:
+            lines.append(f"  boxwright predict {shlex.quote(str(model))} YOUR_IMAGES")
     content = {"dataset": str(folder), "model": model and str(model), "images": images, "per_class": counts}
     return Reply(content, "\n".join(lines))

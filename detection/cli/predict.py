@@ -6,12 +6,12 @@ from typing import Any
 
 from detection.cli.shared import Reply, add_model, add_option, add_running, arguments_of
 from detection.data.formats.table import LABEL_WRITERS
-from detection.inference.outputs import DEFAULT_FOLDER
+from detection.inference.outputs.files import DEFAULT_FOLDER
 from detection.inference.pipeline import Pipeline
 from detection.inference.prediction import listed
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 from detection.inference.sources import expand, is_video
-from detection.inference.video_writing import CODECS
+from detection.inference.video.writing import CODECS
 from detection.utils import console
 from detection.utils.errors import InputError, Terminated
 
@@ -79,12 +79,14 @@ def _summary(pipeline: Pipeline, options: argparse.Namespace) -> list[str]:
         lines.append(f"Each object counted once: {listed(pipeline.tracker.unique_counts())}")
     if picker := pipeline.picker:
         heading = f"Picked {console.count(len(pipeline.picks), 'image')} to label."
-        heading += f" {picker.left_out:,} of the others have labels already." * bool(picker.left_out)
-        lines.append(
-            heading + " Any that remain are near-duplicates of the picks." * (len(pipeline.picks) < options.pick)
-        )
+        if picker.left_out:
+            heading += f" {picker.left_out:,} of the others have labels already."
+        if len(pipeline.picks) < options.pick:
+            heading += " Any that remain are near-duplicates of the picks."
+        lines.append(heading)
         for pick in pipeline.picks:
-            lines.append(f"  {pick.file}{f', frame {pick.frame}' * (pick.frame is not None)}: {pick.reason}")
+            frame = "" if pick.frame is None else f", frame {pick.frame}"
+            lines.append(f"  {pick.file}{frame}: {pick.reason}")
     if options.save_as and pipeline.outputs:
         labelled = pipeline.outputs.labelled
         empty = sum(not len(each.truth) for each in labelled)

@@ -14,6 +14,8 @@ class Preset(NamedTuple):
     length: float = 1  # times the usual number of epochs
 
 
+# Chosen on validation images, in runs of minutes. With DINOv2, nine blocks scored less than all twelve. Training its
+# last six gained nothing overall in `balanced`'s time, and in `accurate` did better than training three.
 PRESETS = {
     "fast": Preset({"backbone": "mobilenetv4_small", "batch_size": 8, "lr": 8e-3, "eval_every": 3}, longest_side=320),
     "balanced": Preset(

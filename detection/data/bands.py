@@ -50,6 +50,8 @@ def to_8_bits_by_rule_1(values: np.ndarray) -> np.ndarray:
     """Scale as stored models expect: white is the top of the smallest of 8 to 16 bits that holds the values."""
     finite = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
     finite -= min(finite.min(), 0)
-    tops = [1] * (values.dtype.kind == "f") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    tops = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    if values.dtype.kind == "f":
+        tops.insert(0, 1)
     white = next((top for top in tops if finite.max() <= top), finite.max())
     return np.ascontiguousarray(np.rint(finite * (255 / white)), np.uint8)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from detection.data.bands import PIXEL_RULE, bands_to_rgb, on_white, to_8_bits_by_rule_1
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
@@ -26,6 +26,7 @@ NO_KNOWN_IMAGE = "is no JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF, HEIC, PPM or JPEG
 # Named, so that a file in disguise never reaches a decoder such as EPS, which starts another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _JPEG_END, _PNG_START = b"\xff\xd9", b"\x89PNG"
+_PNG_BIT_DEPTH = 24  # its place in the file
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _RAW_SUFFIXES = (".dng", ".cr2", ".nef", ".arw", ".pef", ".srw")  # TIFF inside, but its first picture is a thumbnail
@@ -33,6 +34,7 @@ _RAW_SUFFIXES = (".dng", ".cr2", ".nef", ".arw", ".pef", ".srw")  # TIFF inside,
 # Pillow's own, lower limit would refuse aerial pictures. It raises at twice this number.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**24)  # a print's colour profile is over its 1 MB
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
@@ -98,7 +100,8 @@ def decode_image(content: bytes, *, at_least: int | None = None, rule: int = PIX
             raise BadFileError("does not fit in the free memory. Free some, or cut the image into parts.") from error
         if "imagecodecs" in str(error) and not find_spec("imagecodecs"):
             raise BadFileError('has a compression that needs an extra: pip install "./runtime[tiff]".') from error
-        if isinstance(error, UnidentifiedImageError) and content[4:12] not in _HEIF_BRANDS:
+        is_known_kind = content.startswith(_PNG_START) or content[4:12] in _HEIF_BRANDS
+        if isinstance(error, UnidentifiedImageError) and not is_known_kind:
             raise BadFileError(NO_KNOWN_IMAGE) from error
         raise BadFileError(f"is cut short or damaged ({error}). Restore it, or remove it and its labels.") from error
 
@@ -114,32 +117,24 @@ def _check_size(pixels: int, samples: int = 0) -> None:
 
 
 def _decode(content: bytes, at_least: int | None, rule: int) -> Decoded:
-    is_tiff, is_png = content.startswith(_TIFF_STARTS), content.startswith(_PNG_START)
-    if is_tiff and rule > 1 and (decoded := _decode_tiff(content)):
-        return decoded
-    try:
-        image = Image.open(io.BytesIO(content), formats=_formats_for(content))
-        _check_size(image.width * image.height)
-        if image.format in ("JPEG", "MPO"):
-            orientation = _orientation(image)
-            size = Size(*(image.size[::-1] if orientation >= 5 else image.size))
-            pixels = _pillow_to_rgb(_load_jpeg(image, content, at_least), rule)
-            return Decoded(_upright(pixels, orientation), size, orientation)
-        # Pillow keeps only the high byte of 16-bit colour.
-        is_deep = content[24] == 16 if is_png else is_tiff and 16 in np.ravel(image.getexif().get(258, 8))
-        if is_deep and image.mode == "RGB" and rule == 1:
-            bgr = _by_opencv(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-            return Decoded(pixels := to_8_bits_by_rule_1(bgr[..., ::-1]), size_of(pixels), _orientation(image))
-        orientation = _orientation(image)
-        pixels = _png_by_opencv(content) if is_deep and rule > 1 else _pillow_to_rgb(image, rule)
-        # Pillow turns a TIFF as it loads it, and then forgets the tag.
-        pixels = _upright(pixels, _orientation(image))
-    except (UnidentifiedImageError, ValueError, SyntaxError):
-        if is_tiff and (decoded := _decode_tiff(content)):
-            return decoded
-        if not is_png:
-            raise
-        pixels, orientation = _png_by_opencv(content), 1  # which passes over the metadata that Pillow stumbles on
+    """Pillow decodes all but what it cannot hold: a TIFF's deep or extra bands, and a PNG's 16-bit colour."""
+    if content.startswith(_TIFF_STARTS):
+        from detection.data.tiff import decode_tiff  # only here, since tifffile takes long to import
+
+        if (bands := decode_tiff(content, _check_size, rule)) is not None:
+            pixels = _upright(bands.pixels, bands.orientation)
+            return Decoded(pixels, size_of(pixels), bands.orientation, bands.note)
+    image = Image.open(io.BytesIO(content), formats=_formats_for(content))
+    _check_size(image.width * image.height)
+    orientation = _orientation(image)
+    if image.format in ("JPEG", "MPO"):
+        size = Size(*(image.size[::-1] if orientation >= 5 else image.size))
+        return Decoded(
+            _upright(_pillow_to_rgb(_load_jpeg(image, content, at_least), rule), orientation), size, orientation
+        )
+    is_deep_png = image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16 and (rule > 1 or image.mode == "RGB")
+    pixels = _decode_deep_png(content, rule) if is_deep_png else _pillow_to_rgb(image, rule)
+    pixels = _upright(pixels, _orientation(image))  # asked again, since Pillow turns a TIFF as it loads it
     return Decoded(pixels, size_of(pixels), orientation)
 
 
@@ -196,26 +191,15 @@ def _pillow_to_rgb(image: Image.Image, rule: int) -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _by_opencv(content: bytes, flags: int) -> np.ndarray:
-    if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is None:
+def _decode_deep_png(content: bytes, rule: int) -> np.ndarray:
+    if (bgra := cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
         raise OSError("its pixels cannot be decoded")
-    return pixels
-
-
-def _png_by_opencv(content: bytes) -> np.ndarray:
-    _check_size(int.from_bytes(content[16:20]) * int.from_bytes(content[20:24]))
-    bands = np.atleast_3d(_by_opencv(content, cv2.IMREAD_UNCHANGED))
-    pixels = bands_to_rgb(bands[..., :3][..., ::-1], is_colour=bands.shape[2] >= 3)
+    bands = np.atleast_3d(bgra)
+    colours = bands[..., :3][..., ::-1]
+    if rule == 1:
+        return to_8_bits_by_rule_1(colours)
+    pixels = bands_to_rgb(colours, is_colour=bands.shape[2] >= 3)
     return on_white(pixels, bands[..., 3]) if bands.shape[2] == 4 else pixels
-
-
-def _decode_tiff(content: bytes) -> Decoded | None:
-    from detection.data.tiff import decode_tiff  # only here, since tifffile takes long to import
-
-    if (found := decode_tiff(content, _check_size)) is None:
-        return None
-    pixels = _upright(*found[:2])
-    return Decoded(pixels, size_of(pixels), *found[1:])
 
 
 def upright_boxes(boxes: np.ndarray, orientation: int, upright: Size) -> np.ndarray:

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from detection.backend.private import convert_partly_to_int8
 from detection.export.quantization import Node, between_convolutions
 from detection.export.saved_model import serving_module
-from detection.inference.runtimes import CARD_FILE
+from detection.inference.runtimes.exports import CARD_FILE
 from detection.model.prediction_model import PredictionModel
 
 _CONVOLUTIONS = (schema.BuiltinOperator.CONV_2D, schema.BuiltinOperator.DEPTHWISE_CONV_2D)

@@ -15,7 +15,7 @@ from detection.export.onnx_subgraphs import Subgraphs
 from detection.export.onnx_transformer import with_blocks_replaced
 from detection.export.quantization import Node, between_convolutions
 from detection.export.saved_model import serving_module, tiling_function
-from detection.inference.runtimes import CARD_KEY
+from detection.inference.runtimes.exports import CARD_KEY
 from detection.model.dense_detector import map_graphs
 from detection.model.prediction_model import PredictionModel
 

@@ -16,8 +16,9 @@ from detection.config.parsing import checked, exact_size, fraction
 from detection.data.dataset import Dataset
 from detection.export.images import calibration_images, find_dataset
 from detection.export.table import EXPORTERS, Exporter
-from detection.inference.evaluation import eval_config_for, run_model
-from detection.inference.runtimes import Runtime, open_runtime
+from detection.inference.running import eval_config_for, run_model
+from detection.inference.runtimes.opening import open_runtime
+from detection.inference.runtimes.runtime import Runtime
 from detection.utils import console
 from detection.utils.boxes import SCORE_FLOOR, Size, letterbox
 from detection.utils.errors import InputError, RunError, require_extra

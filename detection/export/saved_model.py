@@ -10,7 +10,7 @@ import tensorflow as tf
 from detection.backend.tf.functions import compiled
 from detection.backend.tf.tiling import TileDetector, detect_in_tiles
 from detection.config.card import Card
-from detection.inference.runtimes import SAVED_MODEL_CARD
+from detection.inference.runtimes.exports import SAVED_MODEL_CARD
 from detection.model.prediction_model import PredictionModel
 from detection.utils.boxes import Size
 

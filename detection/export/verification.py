@@ -11,7 +11,7 @@ from detection.backend.host_nms import suppress
 from detection.config.card import Card, ExportFacts
 from detection.data.batches.tiling import batches_of, views_of
 from detection.data.formats.sample import draw_scene
-from detection.inference.runtimes import Runtime
+from detection.inference.runtimes.runtime import Runtime
 from detection.model.prediction_model import PredictionModel
 from detection.utils.boxes import PAD_VALUE, Size, letterbox, size_of
 from detection.utils.errors import RunError

@@ -1,9 +1,9 @@
-"""Chooses the images most worth labelling: a core-set (Sener and Savarese 2018) by colour and layout."""
+"""Chooses the images most worth labelling, in memory that does not grow with their number."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,43 +13,24 @@ import numpy as np
 from detection.config.card import Card
 from detection.data.checks.duplicates import COPY_CORRELATION, MIN_CORRELATION, outlines, resembling
 from detection.data.checks.inspection import facts_of
+from detection.data.core_set import colour_descriptor, most_novel_first
 from detection.data.images import THUMBNAIL_SIDE, Decoded, ImageFacts
 from detection.data.splits.loading import load_run_dataset
 from detection.inference.prediction import Prediction
-from detection.inference.video import read_video
+from detection.inference.video.reading import read_video
 from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.parallel import map_ahead
 
 _POOL = 1000  # candidates that are kept; when there are twice as many, the best half stays
-_LABELLED_LOOKS = 300  # training images that are opened to tell what is new
-_LEAST_NOVELTY = 0.02  # tells blank pictures as duplicates, which have no outline to correlate
-
-
-class Novelty:
-    """How unlike all chosen images each of some images is, from 0 to 1. `looks` are [N, values], from `look_of`."""
-
-    def __init__(self, looks: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
-        self._looks, spread = looks, np.linalg.norm(looks - looks.mean(axis=0), axis=1)
-        # Distances count only up to this, so that no oddity wins by being very odd.
-        self._far = 1.5 * max(float(np.median(spread)), 1e-6)
-        # Of those that are far from all, the most typical goes first.
-        self.values = 1 - 1e-3 * spread / max(spread.max(), 1e-6)
-        for look in chosen:
-            self.add(look)
-
-    def add(self, look: np.ndarray) -> np.ndarray:
-        """Count one more image as chosen, and return the distances to it."""
-        distances = np.linalg.norm(self._looks - look, axis=1) / self._far
-        self.values = np.minimum(self.values, distances)
-        return distances
+_LABELLED_SAMPLE = 300  # training images that are opened to tell what is new
 
 
 class _Candidate(NamedTuple):
     prediction: Prediction  # without its pixels
     facts: ImageFacts
-    look: np.ndarray
+    descriptor: np.ndarray
 
 
 class Picker:
@@ -59,13 +40,13 @@ class Picker:
         self._count = count
         self._labelled_digests = {*card.trained_on, *(key.digest for key in card.held_out)}
         self._labelled: list[ImageFacts] = []
-        self._labelled_looks: list[np.ndarray] = []
+        self._labelled_descriptors: list[np.ndarray] = []
         with suppress(InputError):  # the digests alone miss only the copies that were saved again
             dataset = load_run_dataset(card)
             self._labelled = list(facts_of([*dataset.records, *dataset.reserved]).values())
             training = dataset.splits["train"]
-            sample = training[:: len(training) // _LABELLED_LOOKS + 1]
-            self._labelled_looks = list(map_ahead(lambda record: look_of(record.load_image()), sample))
+            sample = training[:: len(training) // _LABELLED_SAMPLE + 1]
+            self._labelled_descriptors = list(map_ahead(lambda record: colour_descriptor(record.load_image()), sample))
         if card.export and not card.config.ready:
             console.warn("An export does not know its training images, so it may pick them. Give the run's folder.")
         self._pool: list[_Candidate] = []
@@ -77,28 +58,26 @@ class Picker:
         small = cv2.resize(frame.pixels(), (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
         content = Path(frame.file or "").read_bytes() if frame.index is None else small.tobytes()
         facts = ImageFacts.of(Decoded(small, size_of(frame.pixels()), 1), content)
-        self._new.append(_Candidate(prediction.without_pixels(), facts, look_of(small)))
+        self._new.append(_Candidate(prediction.without_pixels(), facts, colour_descriptor(small)))
         if len(self._new) >= (size := max(_POOL, self._count)):
             self._pool = list(self._most_varied(size))
 
     def picks(self) -> list[Prediction]:
         """Return the picks, the most useful first. There are fewer than asked for if the rest are near-duplicates."""
-        reason = "it is unlike the other picks" + " and the labelled images" * bool(self._labelled_looks)
+        reason = "it is unlike the other picks" + (" and the labelled images" if self._labelled_descriptors else "")
         return [replace(each.prediction, reason=reason) for each in self._most_varied(self._count)]
 
     def _most_varied(self, count: int) -> Iterator[_Candidate]:
         """Yield each time the candidate that is furthest from the labelled images and all before it."""
         if not (pool := self._candidates()):
             return
-        looks, shapes = np.stack([each.look for each in pool]), outlines([each.facts for each in pool])
-        digests = np.array([each.facts.digest for each in pool])
-        novelty, is_open = Novelty(looks, self._labelled_looks), np.ones(len(pool), bool)
-        for _ in range(count):
-            if not is_open.any():
-                return
-            yield pool[best := int(np.where(is_open, novelty.values, -1).argmax())]
-            is_open &= novelty.add(looks[best]) > _LEAST_NOVELTY
-            is_open &= (shapes @ shapes[best] < MIN_CORRELATION) & (digests != digests[best])
+        shapes, digests = outlines([each.facts for each in pool]), np.array([each.facts.digest for each in pool])
+
+        def duplicates_of(index: int) -> np.ndarray:
+            return (shapes @ shapes[index] >= MIN_CORRELATION) | (digests == digests[index])
+
+        order = most_novel_first([each.descriptor for each in pool], self._labelled_descriptors, duplicates_of)
+        yield from (pool[index] for index in islice(order, count))
 
     def _candidates(self) -> list[_Candidate]:
         """Move the new candidates into the pool, but for those that have labels."""
@@ -108,14 +87,6 @@ class Picker:
         self.left_out += len(self._new) - len(fresh)
         self._pool, self._new = [*self._pool, *fresh], []
         return self._pool
-
-
-def look_of(image: np.ndarray) -> np.ndarray:
-    """Describe a picture by where its colours are, and by how much of each it has."""
-    thumbnail = cv2.resize(image, (THUMBNAIL_SIDE, THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
-    layout = cv2.resize(thumbnail, (4, 4), interpolation=cv2.INTER_AREA).ravel() / 255
-    histogram = np.bincount(thumbnail.reshape(-1, 3) // 64 @ (16, 4, 1), minlength=64) / THUMBNAIL_SIDE**2
-    return np.concatenate([layout / 2, np.sqrt(histogram)], dtype=np.float32)
 
 
 def with_pixels(picks: Sequence[Prediction]) -> Iterator[tuple[int, Prediction]]:

@@ -14,16 +14,22 @@ from detection.config.card import Card
 from detection.config.parsing import checked, fraction, refuse_other_options
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.splits.classes import parse_classes
-from detection.inference.detecting import detect_in_frames
-from detection.inference.evaluation import DEFAULT_BATCH_SIZE, CapWatch, Tiling, choose_threshold, choose_tile
-from detection.inference.outputs import Outputs
+from detection.inference.outputs.files import Outputs
 from detection.inference.picking import Picker, with_pixels
 from detection.inference.prediction import UNSURE_SHARE, Prediction
-from detection.inference.runtimes import Runtime
+from detection.inference.running import (
+    DEFAULT_BATCH_SIZE,
+    CapWatch,
+    Tiling,
+    choose_threshold,
+    choose_tile,
+    detect_in_frames,
+)
+from detection.inference.runtimes.runtime import Runtime
 from detection.inference.sources import Frame, Source, read_frames
 from detection.inference.tracking import Tracker
-from detection.inference.video import is_live
-from detection.inference.video_writing import CODECS
+from detection.inference.video.reading import is_live
+from detection.inference.video.writing import CODECS
 from detection.utils import console
 from detection.utils.boxes import NMS_THRESHOLD
 from detection.utils.errors import InputError, Terminated, suggest

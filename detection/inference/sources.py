@@ -16,8 +16,8 @@ from detection.data.bands import PIXEL_RULE
 from detection.data.formats.files import NO_IMAGE_SUFFIXES, is_image, list_files, natural_order, suffix_of
 from detection.data.images import as_rgb, decode_image, read_image
 from detection.data.problems import BadFileError
-from detection.inference.own_files import is_drawn, is_label_copy
-from detection.inference.video import USUAL_FRAME_RATE, has_frames, is_live, is_stream, name_of, read_video
+from detection.inference.outputs.own_files import is_drawn, is_label_copy
+from detection.inference.video.reading import USUAL_FRAME_RATE, has_frames, is_live, is_stream, name_of, read_video
 from detection.utils import console
 from detection.utils.errors import InputError
 from detection.utils.parallel import map_ahead

@@ -1,6 +1,5 @@
 """Which photos come next: those that are least like the ones before, among as many as have been looked at."""
 
-import itertools
 import random
 import threading
 import time
@@ -9,8 +8,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from detection.data.core_set import colour_descriptor, most_novel_first
 from detection.data.images import THUMBNAIL_SIDE
-from detection.inference.picking import Novelty, look_of
 from detection.labelling.photos import PREVIEW_SIDE, Photo, picture, reduced
 from detection.utils import console
 from detection.utils.errors import InputError
@@ -65,8 +64,7 @@ class PhotoOrder:
         while self._unseen or self._pool:
             self._look_further()
             if self._pool:
-                novelty = Novelty(np.stack(list(self._pool.values())), self._chosen[-_REMEMBERED:])
-                photo = next(itertools.islice(self._pool, int(novelty.values.argmax()), None))
+                photo = list(self._pool)[next(most_novel_first(list(self._pool.values()), self._chosen[-_REMEMBERED:]))]
                 self._chosen.append(self._pool.pop(photo))
                 try:
                     picture(photo.file, PREVIEW_SIDE)
@@ -80,17 +78,17 @@ class PhotoOrder:
         while self._unseen and len(self._pool) < _POOL and time.monotonic() < deadline:
             photo = self._unseen.pop()
             try:
-                self._pool[photo] = _look(photo)
+                self._pool[photo] = _descriptor(photo)
             except InputError as error:
                 self._leave_out(photo, error)
             if self._earlier:
                 with suppress(InputError):
-                    self._chosen.append(_look(self._earlier.pop()))
+                    self._chosen.append(_descriptor(self._earlier.pop()))
 
     def _leave_out(self, photo: Photo, error: InputError) -> None:
         self.damaged.append(photo.name)
         console.warn(f"Leaving out {error}")
 
 
-def _look(photo: Photo) -> np.ndarray:
-    return look_of(reduced(photo.file, 4 * THUMBNAIL_SIDE))
+def _descriptor(photo: Photo) -> np.ndarray:
+    return colour_descriptor(reduced(photo.file, 4 * THUMBNAIL_SIDE))

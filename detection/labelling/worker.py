@@ -16,9 +16,8 @@ import numpy as np
 from detection.backend.startup import start_backend
 from detection.data.images import read_image
 from detection.data.splits.classes import ClassChoice, spelled_like
-from detection.inference.detecting import detect_in_frames
-from detection.inference.evaluation import choose_threshold
-from detection.inference.runtimes import open_runtime
+from detection.inference.running import choose_threshold, detect_in_frames
+from detection.inference.runtimes.opening import open_runtime
 from detection.inference.sources import Frame
 from detection.labelling.fusion import candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task

@@ -94,7 +94,10 @@ class Head(keras.Model):
 
 
 def build_head(strides: Sequence[int], width: int, class_count: int) -> Head:
-    """Build a head whose levels share their kernels, so that each learns from all sizes, but not their statistics."""
+    """Build a head whose levels share their kernels, so that each learns from all sizes, but not their statistics.
+
+    It has one convolution: in short runs a second helped only with large objects, and more width not at all.
+    """
     pyramid = [keras.Input((None, None, width), dtype="float32", name=f"level_{stride}") for stride in strides]
     convolution = layers.Conv2D(width, 3, padding="same", use_bias=False, name="head_tower")
     towers = [

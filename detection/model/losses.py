@@ -62,6 +62,7 @@ def regression_loss(
     if side_logits is not None:
         distances = _true_distances(boxes, points, levels)
         by_positive += _DFL_WEIGHT * _distribution_focal_loss(_take(side_logits, points), distances)
+    # Boxes of all sizes weigh alike: lifting small ones lost AP on two datasets of three.
     return ops.sum(by_positive * assignment.quality)
 
 

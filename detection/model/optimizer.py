@@ -69,6 +69,7 @@ class DetectorAdamW(AdamWithHooks):
 class DetectorMuon(DetectorAdamW):
     """Muon (Jordan et al. 2024) for the kernels that learn at the whole rate: it orthogonalizes their momentum.
 
+    That gives more AP than AdamW in the few hundred steps of a run on a CPU.
     The rest is left to AdamW. It has the same variables as that, so either can go on from the other's state.
     """
 

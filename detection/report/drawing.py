@@ -104,7 +104,9 @@ def draw_comparison(
     marks = [Mark(truth.boxes[n], IGNORED_COLOUR if truth.ignored[n] else LABEL_COLOUR) for n in range(len(truth))]
     for index, verdict in enumerate(judge(ImageResult(truth, found), iou_threshold)):
         false = verdict == FALSE_ALARM
-        caption = (class_names[found.labels[index]][:24], f"{found.scores[index]:.2f}") * bool(false or len(found) < 9)
+        caption: tuple[str, ...] = ()
+        if false or len(found) < 9:
+            caption = class_names[found.labels[index]][:24], f"{found.scores[index]:.2f}"
         marks.append(Mark(found.boxes[index], FALSE_COLOUR if false else HIT_COLOUR, *caption))
     return draw(image, marks, long_side, legend=False)
 

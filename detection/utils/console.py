@@ -60,7 +60,7 @@ def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
         yield item
         if (now := time.monotonic()) - said >= _SECONDS_BETWEEN_LINES:
             left = f" of {total:,}, {tqdm.format_interval((now - began) * max(0, total - done) / done)} left"
-            say(f"{label}: {done:,}{left * bool(total)}")
+            say(f"{label}: {done:,}{left if total else ''}")
             said = now
 
 

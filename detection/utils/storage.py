@@ -6,23 +6,22 @@ import os
 import re
 import shutil
 import time
-import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from detection.utils import console
 from detection.utils.errors import InputError
 
-_DRAFT_PREFIX, _DRAFT_LOCK = ".draft-", ".in-use"
+_DRAFT_PREFIX, _LOCK_FILE = ".draft-", ".in-use"
 _SECONDS_TO_LOCK = 10
 _MOST_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 20  # beyond the first, an archive may unpack to so many times its size
-_PAUSES = (0.02, 0.1, 0.3)  # seconds; a virus scanner holds a new file for a moment
 
 
 @contextmanager
@@ -56,19 +55,17 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """Yield a hidden folder that is removed afterwards; or, if the process is killed, by the next one in `parent`."""
     parent.mkdir(parents=True, exist_ok=True)
     _remove_dead_drafts(parent)
-    # Not `mkdtemp`, whose private access rights on Windows stay with a file that is moved out.
-    (folder := parent / f"{_DRAFT_PREFIX}{uuid.uuid4().hex[:12]}").mkdir()
-    try:
-        with FileLock(folder / _DRAFT_LOCK, timeout=0, thread_local=False):
-            yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with (
+        TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=parent, ignore_cleanup_errors=True) as folder,
+        _lock(Path(folder)),
+    ):
+        yield Path(folder)
 
 
 @contextmanager
 def claimed(folder: Path, refusal: str) -> Iterator[None]:
-    """Make a folder, and keep a second command out of it meanwhile. The system frees the claim if the process dies."""
-    lock = FileLock(folder / _DRAFT_LOCK, timeout=0, thread_local=False)
+    """Make a folder, and keep a second command out of it meanwhile, with the message `refusal`."""
+    lock = _lock(folder)
     with explained_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -79,8 +76,13 @@ def claimed(folder: Path, refusal: str) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):  # Windows removes it only as it is released
-            Path(lock.lock_file).unlink()
+            (folder / _LOCK_FILE).unlink()
         lock.release()
+
+
+def _lock(folder: Path) -> BaseFileLock:
+    """The system frees it when its process dies, so a dead command never blocks the next."""
+    return FileLock(folder / _LOCK_FILE, timeout=0, thread_local=False)
 
 
 def _publish_or_set_beside(draft: Path, path: Path) -> None:
@@ -105,11 +107,6 @@ def remove_unless_open(path: Path) -> bool:
 
 def _publish(draft: Path, path: Path) -> None:
     if not (draft.is_dir() and path.is_dir()):
-        for pause in _PAUSES:
-            with suppress(PermissionError):
-                draft.replace(path)
-                return
-            time.sleep(pause)
         draft.replace(path)
         return
     # A rename cannot replace a folder that holds files, so the old one steps aside first.
@@ -137,10 +134,10 @@ def _remove_dead_drafts(folder: Path) -> None:
     for drafts in folder.glob(f"{_DRAFT_PREFIX}*"):
         with suppress(OSError, Timeout):
             # A new one without content may not be locked yet, and a folder that has stepped aside is the only copy.
-            content = [each.name for each in drafts.iterdir() if each.name != _DRAFT_LOCK]
+            content = [each.name for each in drafts.iterdir() if each.name != _LOCK_FILE]
             is_settled = content or time.time() - drafts.stat().st_mtime > _SECONDS_TO_LOCK
             if is_settled and not any(name.endswith(".old") for name in content):
-                with FileLock(drafts / _DRAFT_LOCK, timeout=0):
+                with _lock(drafts):
                     pass
                 shutil.rmtree(drafts)
 
@@ -156,12 +153,6 @@ def may_replace(path: Path, start: str) -> bool:
 def refuse_foreign(path: Path, start: str, what: str) -> None:
     if not may_replace(path, start):
         raise InputError(f"{path} exists, and is no earlier {what}. Choose another name, or remove it.")
-
-
-def remove_drafts(folder: Path) -> None:
-    """Clear what a killed process left half written. Call it only while holding the folder's lock."""
-    for drafts in list(folder.rglob(f"{_DRAFT_PREFIX}*")):
-        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def write_text(path: Path, text: str, *, for_viewing: bool = False) -> None:

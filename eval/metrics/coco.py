@@ -26,7 +26,14 @@ class CocoFigures(NamedTuple):
 def coco_figures(
     results: Sequence[ImageResult], class_count: int, *, engine: str = "hotcoco", cap: int = OFFICIAL_CAP
 ) -> CocoFigures:
-    """`cap` is the most detections of a class that count in an image. Equal scores rank in the order of `results`."""
+    """Return COCO's 12 figures, and AP [classes] over IoU .50:.95 and at .50.
+
+    Args:
+        results: Each image's labels and detections, with boxes [N, 4] in pixels. Equal scores rank in this order.
+        class_count: Labels are indices below this.
+        engine: One of `ENGINES`.
+        cap: The most detections of a class that count in an image.
+    """
     # Both engines print as they work, and standard output belongs to the caller.
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = _evaluation(results, class_count, engine)

@@ -33,7 +33,13 @@ def judge(result: ImageResult, iou_threshold: float) -> np.ndarray:
 
 
 def average_precision(hits: np.ndarray, truth_count: int, *, eleven_points: bool = False) -> float:
-    """hits: [N] bool, from the highest score down."""
+    """Return the area under one class's precision-recall curve.
+
+    Args:
+        hits: [N] bool for the detections of all images, from the highest score down.
+        truth_count: The boxes that were to be found.
+        eleven_points: Sample the curve as VOC2007 does, and not at every hit.
+    """
     found = np.cumsum(hits)
     precision = found / np.arange(1, len(hits) + 1)
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
@@ -46,7 +52,14 @@ def average_precision(hits: np.ndarray, truth_count: int, *, eleven_points: bool
 def per_class_ap(
     results: Sequence[ImageResult], class_count: int, *, iou_threshold: float = 0.5, eleven_points: bool = False
 ) -> np.ndarray:
-    """[classes] AP, NaN for a class without truth. Equal scores rank in the order of `results`."""
+    """Return AP [classes] as the VOC devkit computes it, and NaN for a class without truth.
+
+    Args:
+        results: Each image's labels and detections, with boxes [N, 4] in pixels. Equal scores rank in this order.
+        class_count: Labels are indices below this.
+        iou_threshold: The overlap that counts as a hit.
+        eleven_points: As in `average_precision`.
+    """
     verdicts = np.concatenate([judge(result, iou_threshold) for result in results])
     scores = np.concatenate([result.detections.scores for result in results])
     labels = np.concatenate([result.detections.labels for result in results])

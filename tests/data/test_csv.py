@@ -22,11 +22,11 @@ def load(folder, content):
         'image,class,x_center,y_center,w,h\n"/home/x/a, b.jpg",café,30,40,40,40',
     ],
 )
-def test_forms_of_one_box(tmp_path, content):
+def test_forms_of_one_box(tmp_path, content, capsys):
     dataset = load(tmp_path, content)
     assert boxes_by_stem(dataset) == {"a, b": [["café", 10, 20, 50, 60]]}
     is_legacy = isinstance(content, bytes) and b"\xe9;" in content
-    assert [each.kind for each in dataset.problems] == ["encoding guessed"] * is_legacy
+    assert (dataset.problems, "is not UTF-8" in capsys.readouterr().err) == ([], is_legacy)
 
 
 def test_background_rows_and_the_classes_file(tmp_path):

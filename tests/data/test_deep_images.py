@@ -95,7 +95,7 @@ def test_a_tiff_is_turned_upright_once(dtype, orientation):
     assert (decoded.pixels[..., 0].tolist(), decoded.orientation) == (expected.tolist(), orientation)
 
 
-def test_damaged_metadata_costs_no_sound_pixels():
+def test_odd_metadata_costs_no_sound_pixels_but_damage_is_refused():
     def saved(kind, **options):
         Image.fromarray(noise(0)).save(content := io.BytesIO(), kind, **options)
         return content.getvalue()
@@ -103,11 +103,17 @@ def test_damaged_metadata_costs_no_sound_pixels():
     text = b"tEXtkey\0value"
     bad_checksum = saved("PNG")[:33] + (9).to_bytes(4) + text + (zlib.crc32(text) ^ 1).to_bytes(4) + saved("PNG")[33:]
     large_profile = saved("PNG", icc_profile=np.random.default_rng(0).bytes(1_500_000))
-    for content in (bad_checksum, large_profile, saved("JPEG", quality=98, exif=b"Exif\0\0" + bytes(16), dpi=(72, 72))):
+    for content in (large_profile, saved("JPEG", quality=98, exif=b"Exif\0\0" + bytes(16), dpi=(72, 72))):
         assert np.abs(decode_image(content).pixels.astype(int) - noise(0)).mean() < 3
-    for content in (large_profile[:-2000], CASES["thermal"][0][:-60], CASES["five planes"][0][:-9000]):
+    for content in (bad_checksum, large_profile[:-2000], CASES["thermal"][0][:-60], CASES["five planes"][0][:-9000]):
         with pytest.raises(BadFileError, match="damaged"):
             decode_image(content)
+
+
+def test_the_first_pixel_rule_scales_a_deep_tiff_by_its_bit_depth():
+    for bands in (noise(0), noise(0)[..., :1]):
+        content = tiff(bands.astype(np.uint16) * 257)
+        np.testing.assert_array_equal(decode_image(content, rule=1).pixels, np.broadcast_to(bands, noise(0).shape))
 
 
 def test_heic_is_read_upright_with_its_extra_and_named_without(monkeypatch):

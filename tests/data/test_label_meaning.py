@@ -185,11 +185,10 @@ def test_every_form_of_classes_file_sets_the_order(data, classes):
 @pytest.mark.parametrize(
     ("name", "encoding"), [("кошка", "cp1251"), ("Käfer", "cp1252"), ("横断歩道の信号", "shift_jis")]
 )
-def test_an_older_encoding_is_read_and_named(data, name, encoding):
+def test_an_older_encoding_is_read_and_named(data, name, encoding, capsys):
     write(data / "a.csv", f"filename,xmin,ymin,xmax,ymax,class\na.jpg,1,1,9,9,{name}\n".encode(encoding))
-    (problem,) = (dataset := loaded("csv")).problems
-    assert (dataset.class_names, problem.kind) == ((name,), "encoding guessed")
-    assert repr(name) in problem.message
+    assert loaded("csv").class_names == (name,)
+    assert capsys.readouterr().err.count("is not UTF-8, and was read as") == 1
 
 
 @pytest.mark.parametrize(

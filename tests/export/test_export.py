@@ -16,7 +16,7 @@ from backbones.catalog import CATALOG
 from boxwright import InputError, build_models, load, load_dataset
 from detection.data.images import read_image
 from detection.export import folding, keras_file
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 from detection.snapshots.files import save_snapshot
 from detection.utils.errors import RunError
 from eval.geometry import iou

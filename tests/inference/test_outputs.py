@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from boxwright import load
-from detection.inference import video_writing
 from detection.report import captions
 from helpers import cli, load_whole, scene, write, write_clip, write_image
 
@@ -69,10 +68,8 @@ def test_an_output_folder_is_claimed(colours):
     ]
 
 
-@pytest.mark.parametrize("encoder", ["PyAV", "OpenCV"])
 @pytest.mark.parametrize("name", ["2025-01-31T10:00", "100%d", os.fsdecode(b"caf\xe9")])
-def test_any_name_serves_for_a_video_and_its_folder(name, encoder, colours, monkeypatch):
-    monkeypatch.setattr(video_writing, "has_fast_encoder", lambda: encoder == "PyAV")
+def test_any_name_serves_for_a_video_and_its_folder(name, colours):
     said = cli("predict", colours, write_clip(f"{name}.avi", [SQUARE] * 2), "--output", name, "--video-format", "webm")
     assert said.status == 0, said.err
     assert [len(each) > 0 for each in Path(name).glob("*.webm") for each in [each.read_bytes()]] == [True]

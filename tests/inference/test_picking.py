@@ -15,7 +15,7 @@ from helpers import cli, load_whole, noise, write_image
 def picker_after(count, frames, labelled=()):
     """`frames` are pixels, scores and labels."""
     picker = picking.Picker(count, Card(class_names=("common", "rare"), image_size=(64, 64)))
-    picker._labelled_looks = list(map(picking.look_of, labelled))
+    picker._labelled_descriptors = list(map(picking.colour_descriptor, labelled))
     for index, (pixels, scores, labels) in enumerate(frames):
         found = Instances.detected(np.zeros((len(scores), 4)), scores, labels)
         picker.add(Prediction(instances=found, class_names=(), source=Frame(pixels, "clip", index)))

@@ -8,7 +8,7 @@ from PIL import Image
 
 from boxwright import InputError, load, train
 from detection.data.images import read_image
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 from eval.geometry import iou
 from eval.runner import unpack
 from helpers import TINY, boxes_by_stem, cli, load_whole, noise, write, write_image, write_voc

@@ -7,7 +7,7 @@ import pytest
 
 from backbones.hub import download
 from boxwright import InputError, load
-from detection.inference.ready import READY, ReadyDetector
+from detection.inference.runtimes.ready import READY, ReadyDetector
 from helpers import FIXTURES, as_numpy, cli, public_data, write
 
 

@@ -8,9 +8,7 @@ import threading
 from contextlib import contextmanager, suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
-import av
 import cv2
-import numpy as np
 import pytest
 import trustme
 
@@ -83,23 +81,6 @@ def test_a_served_file_ends_well_only_if_it_is_whole(share, status, colours, tmp
     with serving(lambda request, send: send(b"HTTP/1.0 200 OK\r\n\r\n" + content[: int(share * len(content))])) as host:
         said = cli("predict", colours, f"http://{host}/a.mkv", "--no-pictures", "--json")
     assert (said.status, len(said.json["images"])) == (status, pytest.approx(30 * share, abs=2))
-
-
-def test_a_served_file_whose_sound_outlasts_its_picture_is_whole(colours, tmp_path):
-    with av.open("a.mkv", "w") as file:
-        picture, sound = (
-            file.add_stream("mpeg4", 10, width=120, height=80),
-            file.add_stream("mp2", 44100, layout="mono"),
-        )
-        for seed in range(20):
-            file.mux(picture.encode(av.VideoFrame.from_ndarray(noise(seed), "rgb24")))
-        silence = av.AudioFrame.from_ndarray(np.zeros((1, 4 * 44100), np.int16), "s16", "mono")
-        silence.sample_rate, silence.pts = 44100, 0
-        file.mux([*picture.encode(), *sound.encode(silence), *sound.encode()])
-    content = (tmp_path / "a.mkv").read_bytes()
-    with serving(lambda request, send: send(b"HTTP/1.0 200 OK\r\n\r\n" + content)) as host:
-        said = cli("predict", colours, f"http://me:secret@{host}/a.mkv", "--no-pictures", "--json")
-    assert (said.status, len(said.json["images"])) == (0, 20)
 
 
 def test_https_trusts_the_systems_roots_without_ssl_cert_file(colours):

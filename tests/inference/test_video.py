@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from boxwright import InputError
-from detection.inference import video_writing
-from detection.inference.video import read_video
-from detection.inference.video_writing import VideoWriter
+from detection.inference.video.reading import read_video
+from detection.inference.video.writing import VideoWriter
 from detection.utils.boxes import Size
 from helpers import noise, write
 
@@ -40,11 +39,12 @@ def test_a_whole_file_is_sound_whatever_follows_it(suffix, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("suffix", [".avi", ".mkv"])
-def test_a_file_that_lacks_even_a_little_is_damaged(suffix, tmp_path):
+def test_a_file_that_lacks_a_twentieth_is_named(suffix, tmp_path, capsys):
+    """Matroska states only a duration, so there it is no more than a suspicion."""
     content = clip(path := tmp_path / f"a{suffix}")
-    count, fault = frames_and_fault(path, content[: len(content) * 96 // 100])
-    assert 54 <= count < 60
-    assert "is cut short" in fault
+    count, fault = frames_and_fault(path, content[: len(content) * 94 // 100])
+    assert 53 <= count < 58
+    assert "is cut short" in (fault if suffix == ".avi" else capsys.readouterr().err)
 
 
 def test_the_frames_behind_a_hole_are_read_and_the_hole_is_named(tmp_path):
@@ -55,21 +55,17 @@ def test_the_frames_behind_a_hole_are_read_and_the_hole_is_named(tmp_path):
     assert f"has {60 - count} frames that cannot be decoded" in fault
 
 
-def test_a_trimmed_file_is_sound(tmp_path):
+def test_a_trimmed_file_is_sound(tmp_path, capsys):
     content = clip(path := tmp_path / "a.mp4")
     one_second = [struct.unpack_from(">I", content, content.rindex(box) + 16)[0] for box in (b"mvhd", b"mdhd")]
     struct.pack_into(">II", content, content.rindex(b"elst") + 12, *one_second)
     assert frames_and_fault(path, content) == (30, "")
-
-
-@pytest.fixture(params=["PyAV", "OpenCV"])
-def either_encoder(request, monkeypatch):
-    monkeypatch.setattr(video_writing, "has_fast_encoder", lambda: request.param == "PyAV")
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [(".mp4", b"VP90"), (".webm", b"VP80")])
 @pytest.mark.parametrize(("rate", "size"), [(29.97002997, Size(120, 80)), (0.5, Size(121, 81))])
-def test_a_written_video_keeps_its_frames_colours_and_rate(either_encoder, suffix, codec, rate, size, tmp_path):
+def test_a_written_video_keeps_its_frames_colours_and_rate(suffix, codec, rate, size, tmp_path):
     colours = [(200, 40 * number, 30) for number in range(6)]
     writer = VideoWriter(path := tmp_path / f"a{suffix}", rate, size)
     for colour in colours:
@@ -81,7 +77,7 @@ def test_a_written_video_keeps_its_frames_colours_and_rate(either_encoder, suffi
     assert struct.pack("<I", int(cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FOURCC))) == codec
 
 
-def test_a_video_that_did_not_reach_the_disk_is_an_error(either_encoder, tmp_path):
+def test_a_video_that_did_not_reach_the_disk_is_an_error(tmp_path):
     writer = VideoWriter(path := tmp_path / "a.mp4", 29.97002997, Size(120, 80))
     writer.write(noise(0).copy)
     writer._waiting[0].result()

@@ -85,6 +85,9 @@ class WhiteFinder:
         boxes = ops.stack([x, y, x + ops.sum(columns, 1), y + ops.sum(rows, 1)], -1)
         self.head = keras.Model(maps, {"boxes": boxes, "scores": 0.9 * ops.max(maps[1], (1, 2))[:, None]})
 
+    def with_backbone(self, _):
+        return self.head
+
     def maps(self, images):
         self.shapes.append(images.shape[1:3])
         return [np.float32(images[:, ::stride, ::stride, :1] > 200) for stride in self.layout.strides]
@@ -106,7 +109,7 @@ def test_all_views_put_an_object_at_its_place_and_scales_suit_the_boxes(may_mirr
     box = (0.25, 0.2, 0.5, 0.6) if is_upright else (0.2, 0.25, 0.6, 0.5)
     for name in ("a.png", "b.png"):
         Image.fromarray(pixels.swapaxes(0, int(is_upright))).save(name)
-    proposer = Proposer(finder, finder.head, Size(512, 512), may_mirror=may_mirror)
+    proposer = Proposer(finder, finder, Size(512, 512), may_mirror=may_mirror)
     for renewed in (["a.png", "b.png"], *[["b.png"]] * len(later_shapes), *[["a.png"]] * len(later_shapes), []):
         is_new = proposer.look_at(["a.png", "b.png", "missing.png"], [Instances.of([(0, 0, side, side)], [0])])
         assert is_new == bool(renewed)

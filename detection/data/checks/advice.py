@@ -32,7 +32,7 @@ def advise(
     for axis, twins in mirrored_classes(dataset.class_names).items():
         if axis in flip or rot90:
             advice = f"mirroring or turning an image makes {twins[0]!r} look like {twins[1]!r}. Train with --flip none."
-            findings.append(("classes that mirroring swaps", advice + " Drop --rot90." * rot90))
+            findings.append(("classes that mirroring swaps", f"{advice} Drop --rot90." if rot90 else advice))
     if not tiled and (message := small_objects(dataset.splits.get("train", dataset.records), image_size)):
         findings.append(("objects too small", message))
     return [Problem("warning", kind, str(dataset), message) for kind, message in findings]

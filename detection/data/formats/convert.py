@@ -42,4 +42,6 @@ def what_is_lost(splits: Splits, dataset: Dataset, target: str) -> list[str]:
     }
     losses = WRITERS[target].losses.items()
     notes = [text.format(console.count(int(counts[kind]), "box")) for kind, text in losses if counts[kind]]
-    return notes + ["Only boxes are written: any polygons, masks and keypoints are not"] * dataset.format.holds_shapes
+    if dataset.format.holds_shapes:
+        notes.append("Only boxes are written: any polygons, masks and keypoints are not")
+    return notes

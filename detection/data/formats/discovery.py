@@ -10,7 +10,6 @@ from detection.data.dataset import Dataset, Record, unique
 from detection.data.formats.files import Files
 from detection.data.formats.reading import Reading
 from detection.data.formats.table import FORMATS, PYTHON_ROWS, Format, format_named
-from detection.data.formats.text import guessed_encodings
 from detection.data.problems import summarize
 from detection.utils import console
 from detection.utils.errors import InputError, suggest
@@ -64,7 +63,6 @@ def read_dataset(
     reading = Reading(
         files, None if path.is_dir() else path.as_posix(), need_images=need_images, find_images=find_images
     )
-    guessed_encodings.set(guesses := dict[str, str]())
     format.read(reading)
     if not reading.records:
         raise InputError(_why_nothing_was_found(format, path, reading))
@@ -85,10 +83,6 @@ def read_dataset(
     if not reading.classes_are_declared:
         dataset.reorder(sorted(dataset.class_names))
         dataset.written_labels = None
-    for source, encoding in guesses.items():
-        names = console.some(map(repr, sorted(dataset.class_names, key=str.isascii)), 12)
-        message = f"is not UTF-8, and was read as {encoding}. The classes are {names}. If not, save it as UTF-8."
-        reading.report("warning", "encoding guessed", source, message)
     return dataset
 
 

@@ -1,6 +1,5 @@
 """Large JSON files, decoded straight into typed rows so that what is not needed, such as polygons, costs little."""
 
-import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -8,27 +7,24 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from detection.data.formats.text import MAX_DATASET_FILE_BYTES, clean, parse_number, read_bytes, read_text
+from detection.data.formats.text import MAX_DATASET_FILE_BYTES, clean, parse_number, read_text
 from detection.data.problems import BadFileError
 
 T = TypeVar("T")
+_NOT_A_NUMBER = re.compile(r"([:,\[]\s*)(?:NaN|-?Infinity)(?=\s*[,\]}])")  # as Python writes them, and JSON forbids
 
 
 def read_json(path: str, shape: type[T], form: str = "COCO") -> T:
+    text = read_text(path, MAX_DATASET_FILE_BYTES)
+    if "NaN" in text or "Infinity" in text:
+        text = _NOT_A_NUMBER.sub(r"\1null", text)
     try:
-        try:
-            return msgspec.json.decode(read_bytes(path, MAX_DATASET_FILE_BYTES), type=shape)
-        except msgspec.ValidationError:
-            raise
-        except (msgspec.DecodeError, UnicodeError):
-            # Python's parser accepts the NaN that Python writes, and its errors give a line.
-            lenient = json.loads(read_text(path, MAX_DATASET_FILE_BYTES), parse_constant=str)
-            return msgspec.json.decode(json.dumps(lenient), type=shape)
-    except (msgspec.ValidationError, msgspec.DecodeError) as error:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError as error:
         raise BadFileError(f"does not have the {form} form: {error}. Mend it, or export it again.") from error
     except RecursionError as error:
         raise BadFileError(f"is nested too deeply to be a {form} file. Export it again.") from error
-    except ValueError as error:
+    except msgspec.DecodeError as error:
         raise BadFileError(f"is not valid JSON: {error}. Mend it, or export it again.") from error
 
 

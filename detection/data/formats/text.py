@@ -3,12 +3,13 @@
 import math
 import re
 import unicodedata
-from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
 import chardet
 
 from detection.data.problems import BadFileError
+from detection.utils import console
 
 MEBIBYTE = 2**20
 MAX_IMAGE_FILE_BYTES = 64 * MEBIBYTE  # an annotation file for one image, or a list of names
@@ -33,10 +34,6 @@ def read_bytes(path: str | Path, limit: int = MAX_IMAGE_FILE_BYTES) -> bytes:
         raise BadFileError(f"cannot be read: {error.strerror}. Check its permissions.") from error
 
 
-# While a dataset is read: each file whose encoding had to be guessed, and the guess.
-guessed_encodings: ContextVar[dict[str, str]] = ContextVar("guessed_encodings")
-
-
 def read_text(path: str | Path, limit: int = MAX_IMAGE_FILE_BYTES) -> str:
     return decode_text(read_bytes(path, limit), path)
 
@@ -49,8 +46,15 @@ def decode_text(content: bytes, path: str | Path) -> str:
     except UnicodeError as error:
         raise BadFileError("is not text in a known encoding. Save it as UTF-8.") from error
     if not (text.isascii() or encoding.lower().startswith("utf")):
-        guessed_encodings.get({})[str(path)] = encoding
+        _warn_of_encoding(Path(path).absolute().parent, encoding)
     return text
+
+
+@cache  # a folder may hold a file for each image
+def _warn_of_encoding(folder: Path, encoding: str) -> None:
+    console.warn(
+        f"Text in {folder} is not UTF-8, and was read as {encoding}. If the names look wrong, save it as UTF-8."
+    )
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:

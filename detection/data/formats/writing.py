@@ -76,7 +76,8 @@ def copy_images(records: Sequence[Record], folder: Path, stems: UniqueStems) -> 
         suffix = suffix_of(record.name)
         file_name = stems.take(record.stem) + (suffix if suffix in IMAGE_SUFFIXES else ".jpg")
         shutil.copyfile(record.path or record.name, folder / file_name)
-        images.append(Labelled(file_name, record.size or Size(0, 0), record.targets, "a model" * record.model_labelled))
+        model = "a model" if record.model_labelled else ""
+        images.append(Labelled(file_name, record.size or Size(0, 0), record.targets, model))
     return images
 
 

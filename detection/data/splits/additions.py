@@ -50,7 +50,8 @@ def add_dataset(
         "are model-labelled and left out, since a person has labelled them": len(new_images) - len(joining),
     }
     notes = [f"{count:,} {text}." for text, count in counts.items() if count]
-    notes += [f"New classes, which validation cannot score: {console.some(unscored, 12)}."] * bool(unscored)
+    if unscored:
+        notes.append(f"New classes, which validation cannot score: {console.some(unscored, 12)}.")
     size = f"{console.count(len(joining), 'image')} with {console.count(box_count(joining), 'box')}"
     console.say(" ".join([f"Also using {size} from {other}.", *notes]))
 

@@ -10,7 +10,7 @@ from backbones.catalog import choose_weights
 from detection.config.card import Card
 from detection.config.options import OWN_BACKBONE, Options, Scope
 from detection.config.parsing import NAMED_WEIGHTS, OPTIONS, exact_size, flag, make_options, options_in, parse_size
-from detection.inference.runtimes import OPENERS, is_saved_model
+from detection.inference.runtimes.exports import OPENERS, is_saved_model
 from detection.snapshots.files import SUFFIXES, find_snapshot, read_card
 from detection.utils import console
 from detection.utils.errors import InputError

@@ -17,11 +17,11 @@ from detection.data.dataset import Dataset, Record, class_counts, unique
 from detection.data.formats.table import format_named
 from detection.data.splits.loading import add_other_datasets, hold_out_validation, read_other_datasets
 from detection.data.splits.unlabelled import records_of_files, take_unlabelled_files, without_known_images
-from detection.inference.runtimes import open_runtime
+from detection.inference.runtimes.opening import open_runtime
 from detection.inference.sources import expand, is_video
-from detection.inference.teacher import Teacher
-from detection.inference.video import read_video
+from detection.inference.video.reading import read_video
 from detection.report.drawing import as_jpeg
+from detection.training.planning.teacher import Teacher
 from detection.utils import console
 from detection.utils.errors import InputError, explained_failure
 from detection.utils.storage import atomic, explained_write_errors, scratch_folder

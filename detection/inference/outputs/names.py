@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from detection.data.formats.writing import YOLO_LISTS, UniqueStems
-from detection.inference.own_files import LABEL_FOLDER
-from detection.inference.video import is_live
+from detection.inference.outputs.own_files import LABEL_FOLDER
+from detection.inference.video.reading import is_live
 from detection.report.drawing import DRAWN_MARK, foreign_stems
 
 _OWN_NAMES = (LABEL_FOLDER, "predictions.json", "predictions.csv", "classes.txt", "readme.md")

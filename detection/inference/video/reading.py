@@ -2,31 +2,27 @@
 
 import os
 import re
-import shutil
 import ssl
 import tempfile
-from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from http.client import HTTPException
+from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote_to_bytes, urlsplit
-from urllib.request import Request, urlopen
+from urllib.parse import urlsplit
 
 import certifi
 import cv2
 import numpy as np
-from platformdirs import user_cache_path
 
 from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
-from detection.inference.containers import is_cut_short
 from detection.utils import console
 from detection.utils.errors import InputError
-from detection.utils.storage import scratch_folder
 
 USUAL_FRAME_RATE = 25.0
 _LONGEST_GAP = 5000  # frames that are tried after one fails; at the true end, a try costs microseconds
 _STREAM_TIMEOUT_MS = 15_000
+_WHOLE_SHARE = 0.98  # of the stated frames. A count that is derived from the duration may be a little off
+_OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
+_COUNTING_CONTAINERS = (".mp4", ".m4v", ".mov", ".avi")  # the others state only a duration, perhaps that of the sound
 
 
 def is_stream(source: object) -> bool:
@@ -81,6 +77,7 @@ def read_video(source: str | int, name: str, stride: int = 1) -> Iterator[tuple[
     rate, stated = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
     rate, patience = (rate if 0 < rate < 1000 else USUAL_FRAME_RATE) / stride, 0 if is_live(source) else _LONGEST_GAP
     count = failures = lost = 0
+    seconds = 0.0
     try:
         while failures <= patience:
             is_read, image = (capture.grab(), None) if count % stride else capture.read()
@@ -90,59 +87,51 @@ def read_video(source: str | int, name: str, stride: int = 1) -> Iterator[tuple[
             if image is not None:
                 yield count, cv2.cvtColor(image, cv2.COLOR_BGR2RGB), rate
             count, lost, failures = count + 1, lost + failures, 0
+            seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
     finally:
         capture.release()
+    # A variable frame rate gives fewer frames than stated, but its last one is on time.
+    is_short = max(count, seconds * rate * stride + 1) < _WHOLE_SHARE * stated - 1
     if is_stream(source):
-        _refuse_dropped_stream(str(source), name, count, stated)
+        _refuse_dropped_stream(name, count, is_whole=stated > 0 and not is_short)
     elif isinstance(source, str):
-        _refuse_damaged_file(name, count, stated, lost)
+        _refuse_damaged_file(name, count, stated, lost, is_short=is_short)
     elif count == 0:
         raise InputError(f"{name} gives no frames. Check that it is connected and not in use.")
 
 
-def _refuse_dropped_stream(address: str, name: str, count: int, stated: float) -> None:
-    """Only a file that is served has an end. A container that states just a duration may be a frame off."""
+def _refuse_dropped_stream(name: str, count: int, *, is_whole: bool) -> None:
     if count == 0:
         raise InputError(f"{name} gives no frames. Check the address, any password, and that the server runs.")
-    is_served_file = stated > 0 and address.lower().startswith("http")
-    is_whole = 0 < stated <= count + 1 or (is_served_file and _served_frame_count(address) == count)
     if not (is_whole or suffix_of(urlsplit(name).path) in IMAGE_SUFFIXES):
-        raise InputError(f"The stream {name} dropped after {count:,} frames, whose results are kept. Check its server.")
+        raise InputError(
+            f"The stream {name} dropped after {count:,} frames, whose results are kept. Check its server, or download "
+            "it if it is a file."
+        )
 
 
-def _served_frame_count(address: str) -> int | None:
-    """Fetch a served file again, and count its frames if it is whole. Its duration may be that of a longer sound."""
-    with suppress(OSError, ValueError, HTTPException), scratch_folder(user_cache_path("boxwright")) as folder:
-        parts = urlsplit(address)
-        login, _, host = parts.netloc.rpartition("@")
-        request = Request(parts._replace(netloc=host).geturl())
-        if login:
-            request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote_to_bytes(login)).decode()}")
-        with (
-            urlopen(request, timeout=_STREAM_TIMEOUT_MS / 1000) as answer,
-            (copy := folder / "video").open("wb") as file,
-        ):
-            shutil.copyfileobj(answer, file)
-        return None if is_cut_short(copy) else count_packets(copy)
-    return None
-
-
-def _refuse_damaged_file(name: str, count: int, stated: float, lost: int) -> None:
+def _refuse_damaged_file(name: str, count: int, stated: float, lost: int, *, is_short: bool) -> None:
     if count == 0:
         raise InputError(f"{name} gives no frames. Restore it, or convert it to MP4.")
-    if lost or is_cut_short(Path(name)):
+    # A trimmed file still holds the frames that it does not show.
+    lacks_frames = is_short and count_packets(Path(name)) < stated
+    if lost or (lacks_frames and suffix_of(name) in _COUNTING_CONTAINERS):
         fault = f"has {lost:,} frames that cannot be decoded" if lost else "is cut short"
         raise InputError(f"{name} {fault}. The other {count:,} frames were read. Restore it.")
-    if count < 0.9 * stated - 2:
+    if lacks_frames:
         console.warn(
-            f"{name} gave {count:,} frames, where its header suggests {stated:,.0f}. That is as expected if it was "
-            "trimmed, or has a variable frame rate; if not, frames are missing."
+            f"{name} gave {count:,} frames, where its duration suggests {stated:,.0f}. Unless its sound outlasts its "
+            "picture, it is cut short."
         )
 
 
 def count_packets(path: Path) -> int:
     """Count a file's frames without decoding any."""
+    # OpenCV takes FFmpeg's options from the environment alone. This one also counts the frames that were trimmed off.
+    own_options = os.environ.get(_OPTIONS, "")
+    os.environ[_OPTIONS] = "ignore_editlist;1"
     packets = _open(str(path), cv2.CAP_PROP_FORMAT, -1)
+    os.environ[_OPTIONS] = own_options
     count = sum(1 for _ in iter(packets.grab, False))
     packets.release()
     return count

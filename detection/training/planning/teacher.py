@@ -8,9 +8,9 @@ import numpy as np
 from detection.data.dataset import Dataset, Record, box_count, result_keys
 from detection.data.splits.classes import ClassChoice, choose_classes, parse_classes, put_first, spelled_like
 from detection.data.splits.loading import load_run_dataset
-from detection.inference.evaluation import choose_threshold, run_model
 from detection.inference.prediction import UNSURE_SHARE
-from detection.inference.runtimes import Runtime
+from detection.inference.running import choose_threshold, run_model
+from detection.inference.runtimes.runtime import Runtime
 from detection.utils import console
 from detection.utils.errors import InputError
 from eval.analysis.threshold import suggested_threshold

@@ -1,6 +1,6 @@
-"""Runs any model over a split, by the same path as evaluation during training."""
+"""Runs any model over a split or a stream of frames, by the same path as evaluation during training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,20 @@ from detection.config.card import Card
 from detection.config.parsing import exact_size, fraction
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.data.batches.sizes import choose_max_detections
+from detection.data.batches.tiling import batches_of, views_of
 from detection.data.dataset import Record
-from detection.inference.runtimes import Runtime
+from detection.inference.runtimes.runtime import Runtime
+from detection.inference.sources import Frame
 from detection.utils import console
-from detection.utils.boxes import Size
+from detection.utils.boxes import Size, size_of
 from eval.analysis.figures import FALLBACK_THRESHOLD
-from eval.runner import collect
+from eval.instances import Instances
+from eval.runner import collect, unpack
 from eval.scoring import EvalConfig
-from eval.types import Results
+from eval.types import DetectionModel, Results
 
 DEFAULT_BATCH_SIZE = 4
+_BATCH_PIXELS = 8_000_000
 Tiling = bool | int | str | tuple[int, int] | None
 
 
@@ -84,3 +88,46 @@ def run_model(
     batch_size = batch_size if canvas else 1
     batches = EvaluationBatches(records, class_names, canvas, batch_size, tile, pixel_rule=runtime.card.pixel_rule)
     return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), title, batches.batch_count))
+
+
+def detect_in_frames(
+    runtime: Runtime, model: DetectionModel, frames: Iterable[Frame], tile: Size | None, batch_size: int
+) -> Iterator[tuple[Frame, Instances]]:
+    """Yield each frame with all its detections. `model` is `runtime`, or wraps it."""
+    # A graph that tiles by itself gets views too, so that --tile means the same for every file.
+    needs_views = tile or runtime.fixed_size or (runtime.card.export and runtime.card.export.merged_detections)
+    batch_size = batch_size if runtime.canvas else 1
+    for group in _batches(frames, batch_size):
+        if needs_views:
+            detections = _through_views(model, group, runtime.canvas, tile, batch_size)
+        else:  # as they are, so that the result is that of any other caller of the file
+            detections = unpack(model(np.stack([frame.pixels() for frame in group])))
+        yield from zip(group, detections, strict=True)
+
+
+def _batches(frames: Iterable[Frame], batch_size: int) -> Iterator[list[Frame]]:
+    """Yield runs of images of one size. A camera's frames go alone, so that none waits for the next."""
+    group: list[Frame] = []
+    for frame in frames:
+        size = size_of(frame.pixels())
+        if group and size != size_of(group[0].pixels()):
+            yield group
+            group = []
+        group.append(frame)
+        if frame.live or len(group) == batch_size or len(group) * size.width * size.height > _BATCH_PIXELS:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _through_views(
+    model: DetectionModel, frames: Sequence[Frame], canvas: Size | None, tile: Size | None, batch_size: int
+) -> list[Instances]:
+    nothing = Instances.of([], [])
+    views = (
+        each
+        for n, frame in enumerate(frames)
+        for each in views_of(frame.pixels(), canvas, tile, image_id=n, truth=nothing)
+    )
+    return [result.detections for result in collect(model, batches_of(views, batch_size)).values()]

@@ -11,12 +11,11 @@ from typing import IO, Any
 
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
-from detection.inference.output_names import OutputNames
-from detection.inference.own_files import LABEL_FOLDER, RESULTS_PATTERN, RESULTS_START
+from detection.inference.outputs.names import OutputNames
+from detection.inference.outputs.own_files import LABEL_FOLDER, RESULTS_PATTERN, RESULTS_START
 from detection.inference.prediction import RECORD_KEYS, Prediction
-from detection.inference.video_writing import VideoWriter, has_fast_encoder
+from detection.inference.video.writing import VideoWriter
 from detection.report.drawing import DRAWN_MARK, as_jpeg
-from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.storage import atomic, claimed, explained_write_errors, may_replace
@@ -97,8 +96,6 @@ class Outputs(ExitStack):
         return table
 
     def _start_video(self, prediction: Prediction) -> VideoWriter:
-        if not has_fast_encoder():
-            console.say("Writing video is slow. The extra boxwright[video] makes it many times faster.")
         path, frame = self.folder / f"{self._stem}.{self._video_format}", prediction.source
         return VideoWriter(path, frame.rate, size_of(frame.pixels()))
 
@@ -144,7 +141,8 @@ def _new_folder() -> Path:
 
 def _own_name(folder: Path, suffix: str, start: str) -> Path:
     """Return predictions.json or its like, or a numbered name where another tool's file has that one."""
-    paths = (folder / f"predictions{f'_{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
+    stems = itertools.chain(["predictions"], (f"predictions_{number}" for number in itertools.count(2)))
+    paths = (folder / f"{stem}{suffix}" for stem in stems)
     return next(path for path in paths if may_replace(path, start))
 
 

@@ -1,0 +1,1 @@
+"""What `predict` writes, and under which names."""
