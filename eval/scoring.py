@@ -1,7 +1,7 @@
 """The one path from results to figures, shared by the callbacks, the commands and export."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,12 +75,17 @@ class Scores:
         figures = {"protocol": self.eval_config.protocol, "mAP": self.mean_ap, "AP50": self.ap50, "images": self.images}
         return figures | {"per_class": per_class} | ({} if self.stats is None else {"stats": self.stats})
 
-    def table(self) -> str:
-        """A row for each class that has truth."""
+    def table(self, rates: Mapping[str, Mapping[str, Any]] | None = None) -> str:
+        """A row for each class that has truth. `rates` has each one's `score_threshold`, `precision` and `recall`."""
         scored = {name: score for name, score in self.per_class.items() if score.boxes}
         width = max(len(name) for name in ["class", *scored])
         lines = [f"{'class':<{width}}   boxes     AP   AP50"]
         lines += [f"{name:<{width}} {s.boxes:7,} {s.ap:6.3f} {s.ap50:6.3f}" for name, s in scored.items()]
+        if rates:
+            lines[0] += "  threshold  precision  recall"
+            for number, name in enumerate(scored, 1):
+                precision = "-" if rates[name]["precision"] is None else f"{rates[name]['precision']:.1%}"
+                lines[number] += f" {rates[name]['score_threshold']:10.3f} {precision:>10} {rates[name]['recall']:7.1%}"
         if left_out := len(self.per_class) - len(scored):
             lines.append(f"classes without boxes here, left out of the mean: {left_out}")
         if self.stats is not None:
@@ -88,9 +93,9 @@ class Scores:
             lines += ["  ".join(named[:6]), "  ".join(named[6:])]
         return "\n".join(lines)
 
-    def headline(self) -> str:
+    def headline(self, name: str = "mAP") -> str:
         figure = "undefined, for want of labelled boxes" if self.mean_ap is None else f"{self.mean_ap:.4f}"
-        return f"mAP {figure} ({self.eval_config}) on {self.images:,} images"
+        return f"{name} {figure} ({self.eval_config}) on {self.images:,} images"
 
 
 def id_order(results: Results) -> list[ImageId]:

@@ -16,6 +16,7 @@ from detection.inference.running import DEFAULT_BATCH_SIZE, Tiling
 from detection.inference.runtimes.opening import open_runtime
 from detection.inference.runtimes.runtime import Runtime
 from detection.inference.sources import Source, is_one_image, python_sources
+from detection.inference.thresholds import ByClass
 from detection.utils import console
 from detection.utils.errors import InputError
 
@@ -26,7 +27,7 @@ def load(
     """Open a model to predict with, evaluate and export.
 
     Args:
-        path: A snapshot, a run's folder (meaning its best snapshot), an exported model, "coco", or a
+        path: A snapshot, a run's folder (meaning the snapshot that it recommends), an exported model, "coco", or a
             detector that transformers runs: "hf:ORG/NAME" or its folder.
         custom_objects: By name, the classes and functions of your own backbone that Keras has not registered.
         image_size: For "coco", the long side that images are scaled to. Less is faster.
@@ -64,7 +65,7 @@ class Detector:
 
         Args:
             source: A path, a uint8 RGB array, a Pillow image or an image file's bytes, or any iterable of those.
-            score_threshold: By default, the one that the model suggests.
+            score_threshold: A number, or a dict by class name. By default, the one that the model suggests.
             classes: Only these, in this order; "vehicle=car+bus" merges. For an open vocabulary, the prompts.
             nms_threshold: Suppress boxes that overlap a better one of their class by more than this IoU.
             class_agnostic: Let boxes of different classes suppress each other.
@@ -118,7 +119,9 @@ class Detector:
         tile: Tiling = None,
         batch_size: int = DEFAULT_BATCH_SIZE,
         report: str | Path | None = None,
-        score_threshold: float | None = None,
+        score_threshold: ByClass = None,
+        target_recall: ByClass = None,
+        target_precision: ByClass = None,
     ) -> dict[str, Any]:
         """Score the model, and return `mAP`, `AP50`, `per_class`, `protocol`, `images` and `split`.
 
@@ -126,6 +129,7 @@ class Detector:
             format: A format such as "voc", with the folder or file as `data`; a folder alone; or a dataset.
             report: An HTML file to write. The result then holds all that `boxwright evaluate --json` prints.
             score_threshold: Where precision and recall are taken; given one, the result holds all that too.
+            target_recall, target_precision: A number, or a dict by class. The result then has `class_thresholds`.
             split: "train", "val", "test", another name, or "all". By default the validation images.
             protocol: "voc", "voc07" or "coco". By default the model's.
             images: The folder of images, where it is not inside `data`.
@@ -141,6 +145,8 @@ class Detector:
             tile=tile,
             report=report,
             score_threshold=score_threshold,
+            target_recall=target_recall,
+            target_precision=target_precision,
             **options,
         )
         return scoring.figures(scoring.results_of(self.runtime), analyze=score_threshold is not None)[0]

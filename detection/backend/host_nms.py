@@ -1,6 +1,7 @@
 """The letterbox and NMS on the host, for graphs that have neither. They give what TensorFlow's graph would."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -27,8 +28,9 @@ def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict
     """`boxes` [batch, points, 4] and `scores` [batch, points, classes] in; the usual padded outputs out."""
     shape, class_count = (len(raw["boxes"]), card.max_detections), raw["scores"].shape[-1]
     boxes, scores, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32), np.full(shape, -1, np.int32)
+    floors = replace(card, export=facts).score_floors
     for row, (all_boxes, all_scores) in enumerate(zip(raw["boxes"], raw["scores"].reshape(shape[0], -1), strict=True)):
-        slots = np.flatnonzero(all_scores >= facts.score_threshold)
+        slots = np.flatnonzero(all_scores.reshape(-1, class_count) >= floors)
         slots = slots[np.argsort(-all_scores[slots], kind="stable")[: candidate_count(card.max_detections)]]
         points, classes = np.divmod(slots, class_count)
         low, high = all_boxes[points, :2], np.maximum(all_boxes[points, 2:], all_boxes[points, :2])

@@ -53,6 +53,7 @@ class ModelCheckpoint(MonitoringCallback):
         earlier = SnapshotIndex.read(self._folder)
         comparable = earlier and (earlier.monitor, earlier.mode) == (self.monitor, self.mode)
         self._index = earlier if earlier and comparable else SnapshotIndex(monitor=self.monitor, mode=self.mode)
+        self._index.recommends_last = False  # the run goes on
         self._inherited = set() if resume else set(self._index.files)
         if self.best is not None and not resume:
             console.warn(f"{self.best_path} has {self.monitor} {self.best:.4f}. Only a better model will be saved.")

@@ -10,19 +10,27 @@ from detection.utils import console
 from eval.analysis.bootstrap import ENOUGH_IMAGES
 from eval.scoring import EvalConfig
 
+_WORSE = 3  # the exit status
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="A", help="a model, or a detections file")
     parser.add_argument("second", metavar="B", help="another")
     add_scoring(parser)
     add_running(parser)
+    parser.add_argument(
+        "--fail-if-worse", action="store_true", help="exit with 3 if B is significantly worse, overall or in a class"
+    )
 
 
 def run(options: argparse.Namespace) -> Reply:
     subjects = [open_subject(path, options.max_detections) for path in (options.first, options.second)]
-    scoring = Scoring(subjects, **arguments_of(options, "first", "second"))
+    scoring = Scoring(subjects, **arguments_of(options, "first", "second", "fail_if_worse"))
     figures = scoring.comparison(*subjects)
-    return Reply(figures, _table(figures, scoring.eval_config))
+    text = _table(figures, scoring.eval_config)
+    if figures["worse"]:
+        text += f"\nB is significantly worse in: {console.some(figures['worse'], 20)}."
+    return Reply(figures, text, _WORSE if options.fail_if_worse and figures["worse"] else 0)
 
 
 def _table(figures: dict[str, Any], eval_config: EvalConfig) -> str:

@@ -4,9 +4,11 @@ import argparse
 from pathlib import Path
 
 from detection.cli.shared import Reply, add_dataset, arguments_of
+from detection.config.options import DEFAULT_VAL_FRACTION
 from detection.config.parsing import make_options
 from detection.data.formats.convert import splits_to_write, what_is_lost, write_dataset
 from detection.data.formats.table import WRITERS
+from detection.data.splits.holdout import hold_out
 from detection.data.splits.loading import describe, load_whole, refuse_inside, without_bad_files
 from detection.data.splits.public import data_options
 from detection.utils import console
@@ -28,6 +30,11 @@ def run(options: argparse.Namespace) -> Reply:
     refuse_inside(output, chosen["data"], "--output")
     console.say(describe(dataset))
     splits = without_bad_files(dataset, splits_to_write(dataset), dataset.problems, skip=bool(options.skip_bad_files))
+    if "train" in splits and "val" not in splits:  # other tools need one, and would otherwise score what they learnt
+        held = hold_out(splits["train"], DEFAULT_VAL_FRACTION)
+        if validation := [record for record in splits["train"] if record in held]:
+            splits |= {"train": [record for record in splits["train"] if record not in held], "val": validation}
+            console.say(f"There is no validation split, so {console.count(len(held), 'image')} are written as one.")
     write_dataset(splits, dataset.class_names, options.to, output)
     notes = what_is_lost(splits, dataset, options.to)
     for note in notes:

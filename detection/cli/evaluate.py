@@ -37,4 +37,4 @@ def run(options: argparse.Namespace) -> Reply:
     if saved:
         write_detections(saved, results, scoring.dataset, scoring.records)
         console.say(f"Wrote {options.save_detections}")
-    return reply(scoring, results, options)
+    return reply(scoring, results)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from detection.cli.shared import Reply, add_model, arguments_of
+from detection.cli.shared import Reply, add_by_class, add_model, arguments_of
 from detection.export.run import export
 from detection.export.table import EXPORTERS, QUANTIZATIONS
 from detection.inference.runtimes.opening import open_runtime
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--input-size", nargs="?", const="auto", metavar="WxH", help="take one image of this size (bare: the network's)"
     )
-    add("--score-threshold", type=float, metavar="X", help=f"drop lower scores (default: {SCORE_FLOOR}, as mAP needs)")
+    add_by_class(parser, "score_threshold", f"drop lower scores (default: {SCORE_FLOOR}, as mAP needs)")
     add("--nms-threshold", type=float, metavar="IOU", help=f"default: {NMS_THRESHOLD}; a ready detector needs none")
     add("--max-detections", type=int, metavar="N", help="in an image (default: the model's)")
     add("--class-agnostic", action="store_true", help="let boxes of different classes suppress each other")

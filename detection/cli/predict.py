@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from detection.cli.shared import Reply, add_model, add_option, add_running, arguments_of
+from detection.cli.shared import Reply, add_by_class, add_model, add_option, add_running, arguments_of
 from detection.data.formats.table import LABEL_WRITERS
 from detection.inference.outputs.files import DEFAULT_FOLDER
 from detection.inference.pipeline import Pipeline
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="images, folders, globs, videos, streams, or a camera's number")
     add("--output", metavar="DIR", help=f"default: a new folder in {DEFAULT_FOLDER}/")
-    add("--score-threshold", type=float, metavar="X", help="default: the one that the model suggests")
+    add_by_class(parser, "score_threshold", "for all classes, or repeated for single ones (default: the model's)")
     add_option(parser, "classes", "only these classes; vehicle=car+bus merges. For an open vocabulary, the prompts")
     add("--nms-threshold", type=float, metavar="IOU", help="suppress boxes that overlap a better one by more than this")
     add("--class-agnostic", action="store_true", help="let boxes of different classes suppress each other")
@@ -74,7 +74,8 @@ def _expand_all(written: list[str], fail: Callable[[InputError], None]) -> list[
 
 def _summary(pipeline: Pipeline, options: argparse.Namespace) -> list[str]:
     images = console.count(pipeline.images, "image")
-    lines = [f"Found in {images}, from score {pipeline.threshold:.2f} up: {listed(pipeline.counts)}"]
+    by_class = "".join(f", {name} from {value:g}" for name, value in pipeline.class_thresholds.items())
+    lines = [f"Found in {images}, from score {pipeline.threshold:.2f} up{by_class}: {listed(pipeline.counts)}"]
     if pipeline.tracker:
         lines.append(f"Each object counted once: {listed(pipeline.tracker.unique_counts())}")
     if picker := pipeline.picker:

@@ -16,4 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Reply:
     scoring = Scoring([path := Path(options.detections)], **arguments_of(options, "detections"))
-    return reply(scoring, scoring.results_of(path), options)
+    return reply(scoring, scoring.results_of(path))

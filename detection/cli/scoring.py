@@ -1,9 +1,12 @@
 """What `evaluate`, `score` and `compare` share: their options, and the reply with its report."""
 
 import argparse
+from collections.abc import Iterator
+from typing import Any
 
 from detection.api.scoring import Scoring
-from detection.cli.shared import Reply, add_dataset, add_option
+from detection.cli.shared import Reply, add_by_class, add_dataset, add_option
+from detection.utils import console
 from eval.types import Results
 
 
@@ -18,18 +21,36 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
 
 def add_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", nargs="?", const="report.html", metavar="FILE", help="also write an HTML report")
-    parser.add_argument(
-        "--score-threshold",
-        type=float,
-        metavar="X",
-        help="for precision and recall, never for mAP (default: predict's)",
-    )
+    add_by_class(parser, "score_threshold", "for precision and recall, never for mAP (default: predict's)")
+    add_by_class(parser, "target_recall", "find the thresholds at which this share of the objects is found")
+    add_by_class(parser, "target_precision", "find those at which this share of the detections is right")
 
 
-def reply(scoring: Scoring, results: Results, options: argparse.Namespace) -> Reply:
-    figures, scores = scoring.figures(results, analyze=options.json or options.score_threshold is not None)
-    lines = [scores.table(), scores.headline()]
-    if "score_threshold" in figures:
-        rates = (f"{name} {figures[name]:.1%}" for name in ("precision", "recall") if figures[name] is not None)
-        lines.insert(1, f"At score {figures['score_threshold']:.2f}: {', '.join(rates)}")
-    return Reply(figures, "\n".join(lines))
+def reply(scoring: Scoring, results: Results) -> Reply:
+    figures, scores = scoring.figures(results, analyze=True)
+    lines = [scores.table(figures["per_class"])]
+    if rates := [f"{name} {figures[name]:.1%}" for name in ("precision", "recall") if figures[name] is not None]:
+        is_one = {row["score_threshold"] for row in figures["per_class"].values()} == {figures["score_threshold"]}
+        place = f"score {figures['score_threshold']:.2f}" if is_one else "these thresholds"
+        lines.append(f"At {place}: {', '.join(rates)}")
+    lines.append(scores.headline(scoring.score_name))
+    return Reply(figures, "\n".join([*lines, *_about_targets(figures.get("class_thresholds", {}))]))
+
+
+def _about_targets(rows: dict[str, dict[str, Any]]) -> Iterator[str]:
+    flags = []
+    for name, row in rows.items():
+        if not row["boxes"]:
+            yield f"{name}: these images have no box of it."
+            continue
+        rates = ", ".join(f"{key} {row[key]:.1%}" for key in ("precision", "recall") if row[key] is not None)
+        if row["threshold"] is None:
+            line = f"{name}: no threshold reaches the target. At best: {rates}."
+        else:
+            line = f"{name}: at {row['threshold']}, {rates}."
+            flags += ["--score-threshold", f"{name}={row['threshold']}"]
+        if row["boxes"] < row["boxes_needed"]:
+            line += f" Too few boxes to show the target: it has {row['boxes']:,}, and needs {row['boxes_needed']:,}."
+        yield line
+    if flags:
+        yield f"They suit these images, so confirm them on others. To use them:\n  {console.command(*flags)}"

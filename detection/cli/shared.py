@@ -69,6 +69,20 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--image-size", metavar="N", help="for coco: the long side to run at; less is faster")
 
 
+def add_by_class(parser: argparse.ArgumentParser, name: str, help: str) -> None:
+    """A flag that takes X or CLASS=X, and may be repeated. Its value is as `ByClass` has it."""
+    parser.add_argument(flag(name), action=_ByClass, metavar="[CLASS=]X", help=help)
+
+
+class _ByClass(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, written: Any, option: str | None = None) -> None:
+        name, _, number = written.rpartition("=")
+        try:
+            setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | {name or None: float(number)})
+        except ValueError:
+            parser.error(f"{option} is X or CLASS=X, with a number from 0 to 1, not {written!r}")
+
+
 def add_running(parser: argparse.ArgumentParser) -> None:
     add_option(parser, "batch_size", "images in a batch (default: 4)")
     parser.add_argument(

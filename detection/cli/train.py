@@ -8,7 +8,7 @@ from detection.cli.shared import Reply, add_format, add_option
 from detection.config.options import PARTS
 from detection.config.parsing import OPTIONS, validate_options
 from detection.data.splits.public import data_options
-from detection.training.outcome import Run
+from detection.training.outcome import UNTRAINED, Run
 from detection.utils.stopwatch import Stopwatch
 
 _POSITIONAL = ("format", "data")
@@ -44,17 +44,20 @@ def _summary(outcome: Run) -> str:
         lines.append(
             f"Best {outcome.score_name} {outcome.mAP:.4f} ({outcome.protocol}{partial}), at epoch {outcome.best_epoch}"
         )
-    if outcome.best_snapshot:
-        lines.append(f"Snapshot: {outcome.best_snapshot}")
+    if outcome.recommended_snapshot != outcome.best_snapshot and "mAP" in outcome.history[-1]:
+        lines.append(f"The final weights, which are recommended, have {outcome.history[-1]['mAP']:.4f}")
+    if outcome.recommended_snapshot:
+        lines.append(f"Snapshot: {outcome.recommended_snapshot}")
     if outcome.folder and (outcome.folder / "report.html").exists():
         lines.append(f"Report:   {outcome.folder / 'report.html'}")
-    if outcome.best_snapshot:
+    if outcome.shortfall.endswith(UNTRAINED):
+        lines.append(f"It {outcome.shortfall}.")
+    elif outcome.best_snapshot:
         from detection.data.formats.sample import sample_dataset
         from detection.snapshots.files import read_card
 
         stored = read_card(outcome.best_snapshot).config
-        is_best = outcome.recommended_snapshot == outcome.best_snapshot  # which the run's folder stands for
-        model = shlex.quote(str(outcome.folder if is_best else outcome.recommended_snapshot))
+        model = shlex.quote(str(outcome.folder))
         images = f" --images {shlex.quote(stored.images)}" if stored.images else ""
         lines.append("Next:")
         if stored.data or not stored.teacher:

@@ -1,15 +1,18 @@
 """What a model knows about itself. Every snapshot and export carries it, so that no later command needs a flag."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from detection.config.options import DEFAULT_MAX_DETECTIONS, MOST_DETECTIONS, StoredOptions
-from detection.config.parsing import MAX_SIDE, MIN_SIDE
+from detection.config.parsing import MAX_SIDE, MIN_SIDE, map_paths
 from detection.utils.boxes import NMS_THRESHOLD, SCORE_FLOOR, Size
 from detection.utils.errors import InputError
+from detection.utils.privacy import shareable
 from eval.scoring import PROTOCOLS
 
 FORMAT_VERSION = 1
@@ -27,6 +30,7 @@ class ExportFacts:
     format: str
     nms: bool = True
     score_threshold: float  # the graph's own floor
+    class_thresholds: dict[str, float] = field(default_factory=dict)  # by name, in place of that floor
     nms_threshold: float
     class_agnostic: bool = False
     input_size: Size | None = None  # where it is fixed
@@ -54,12 +58,23 @@ class Card:
     config: StoredOptions = field(default_factory=StoredOptions)
     held_out: tuple[ImageKey, ...] = ()
     trained_on: tuple[str, ...] = ()  # digests, those of the models that it was fine-tuned from included
+    left_out: tuple[str, ...] | None = None  # the images that the splitter took out; None where that was not recorded
+    pretrained_on: tuple[str, ...] = ()  # the photos that its start had learnt, by their names in starts.py
+    teacher_learnt: tuple[str, ...] = ()  # digests of the validation and test images that a teacher had trained on
+    training_boxes: tuple[int, ...] = ()  # of each class
+    kept_classes: tuple[str, ...] = ()  # those of its parent that its own data has no box of
     export: ExportFacts | None = None
 
     @property
     def postprocessing(self) -> ExportFacts:
         """An export's own, or else that of evaluation."""
         return self.export or ExportFacts(format="", score_threshold=SCORE_FLOOR, nms_threshold=self.nms_threshold)
+
+    @property
+    def score_floors(self) -> np.ndarray:
+        """[classes] the score under which the model drops a detection."""
+        facts = self.postprocessing
+        return np.array([facts.class_thresholds.get(name, facts.score_threshold) for name in self.class_names], "f4")
 
     def canvas_for(self, size: Size) -> Size:
         """Return the size that an image is scaled to fit."""
@@ -75,8 +90,12 @@ class Card:
         return content
 
     def to_json(self) -> str:
+        """Return it as a model's file holds it. Such a file gets handed around, so it has no absolute path."""
+        held_out = tuple(key._replace(name="") if PurePath(key.name).is_absolute() else key for key in self.held_out)
+        config = replace(self.config, **map_paths(vars(self.config), shareable))
+        config = replace(config, skipped_files=tuple(map(shareable, config.skipped_files)))
         # Through Python's encoder, which can write the odd bytes that a file's name may hold.
-        return json.dumps(self.to_dict())
+        return json.dumps(replace(self, config=config, held_out=held_out).to_dict())
 
     @classmethod
     def from_json(cls, text: str | bytes, source: object = "This model") -> "Card":
@@ -102,6 +121,7 @@ def _limits(card: Card) -> dict[str, bool]:
     counts = {"max_detections": card.max_detections, "export.merged_detections": facts.merged_detections}
     fractions = {"nms_threshold": card.nms_threshold, "suggested_threshold": card.suggested_threshold}
     fractions |= {"export.nms_threshold": facts.nms_threshold, "export.score_threshold": facts.score_threshold}
+    fractions |= {f"export.class_thresholds.{name}": value for name, value in facts.class_thresholds.items()}
     return {
         **{name: size is None or MIN_SIDE <= min(size) <= max(size) <= MAX_SIDE for name, size in sizes.items()},
         **{name: count is None or 1 <= count <= MOST_DETECTIONS for name, count in counts.items()},

@@ -64,10 +64,6 @@ class DataOptions:
         """Whether a teacher gives all boxes, those for validation too."""
         return bool(self.teacher) and not self.data and self.format != ROWS_FORMAT
 
-    @property
-    def score_name(self) -> str:
-        return "agreement with the teacher" if self.has_no_labels else "mAP"
-
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:

@@ -4,7 +4,7 @@ import operator
 import os
 import re
 import reprlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from numbers import Real
 from pathlib import Path
@@ -111,20 +111,28 @@ def make_options(options: Mapping[str, Any]) -> Options:
 
 def with_absolute_paths(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return checked options whose paths hold from any folder."""
-    chosen = dict(options)
-    for name in ("data", "images", "val_data", "weights"):
-        if chosen.get(name) and not (name == "weights" and chosen[name] in NAMED_WEIGHTS):
-            chosen[name] = _absolute(chosen[name])
-    if chosen.get("also"):
-        chosen["also"] = tuple((format, _absolute(data)) for format, data in chosen["also"])
-    if chosen.get("unlabelled"):
-        chosen["unlabelled"] = tuple(map(_absolute, chosen["unlabelled"]))
-    if chosen.get("teacher"):
-        is_named = re.fullmatch(rf"\w+|{HUB_PREFIX}.+", chosen["teacher"]) and not Path(chosen["teacher"]).exists()
-        chosen["teacher"] = chosen["teacher"] if is_named else _absolute(chosen["teacher"])
-        if not chosen.get("data"):
-            chosen["format"] = chosen.get("format") or "coco"
+    chosen = {**options, **map_paths(options, _absolute)}
+    if chosen.get("teacher") and not chosen.get("data"):
+        chosen["format"] = chosen.get("format") or "coco"
     return chosen
+
+
+def map_paths(options: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """Return those of the checked options that hold paths, with each path changed."""
+    changed: dict[str, Any] = {
+        name: change(options[name]) for name in ("data", "images", "val_data") if options.get(name)
+    }
+    if options.get("weights") and options["weights"] not in NAMED_WEIGHTS:
+        changed["weights"] = change(options["weights"])
+    if options.get("also"):
+        changed["also"] = tuple((format, change(data)) for format, data in options["also"])
+    if options.get("unlabelled"):
+        changed["unlabelled"] = tuple(map(change, options["unlabelled"]))
+    if (teacher := options.get("teacher")) and (
+        Path(teacher).exists() or not re.fullmatch(rf"\w+|{HUB_PREFIX}.+", teacher)
+    ):
+        changed["teacher"] = change(teacher)
+    return changed
 
 
 def _absolute(path: str) -> str:

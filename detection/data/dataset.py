@@ -45,7 +45,8 @@ class Record:
     id: ImageId = ""  # what a detections file calls this image
     repaired: Instances | None = None  # only where repairs changed something
     digest: str = ""  # of the image file's bytes, or else of its pixels
-    group: str = ""  # shared by near-duplicates
+    scene: str = ""  # shared by images that look nearly alike
+    root: Path | None = None  # of the dataset that it was read from
     loader: Callable[[int], np.ndarray] | None = None  # for an image that is no file
     facts: ImageFacts | None = None  # likewise
     model_labelled: bool = False  # whether a model gave its boxes, and no person has checked them
@@ -54,6 +55,10 @@ class Record:
     def load_image(self, pixel_rule: int = PIXEL_RULE) -> np.ndarray:
         """Return the upright image as uint8 RGB."""
         return self.loader(pixel_rule) if self.loader else read_image(self.path or self.name, pixel_rule)
+
+    def load_reduced(self, side: int) -> np.ndarray:
+        """As `load_image`, but quicker, since a JPEG may come at any size that has no side under `side`."""
+        return self.loader(PIXEL_RULE) if self.loader else read_image(self.path or self.name, at_least=side)
 
     def is_labelled_for(self, class_names: Sequence[str]) -> np.ndarray:
         """Return [classes] bool. A class that is false here is neither target nor background in this image."""
@@ -86,6 +91,7 @@ class Dataset:
     written_labels: list[int] | None = None  # for each class as the files have them, its label now, or -1
     reserved: list[Record] = field(default_factory=list)  # the test images, which training may never see
     held_out: bool = False  # whether "val" was taken from the training images
+    left_out: set[str] = field(default_factory=set)  # what the splitter took out, as `Card.left_out` stores it
     skipped: list[str] = field(default_factory=list)  # the files that --skip-bad-files left out
     refusals: dict[str, str] = field(default_factory=dict)  # why a split that training does not use is unusable
     # What loads it again: the options, and for rows the dataset as it was read.
@@ -167,6 +173,12 @@ def box_count(records: Iterable[Record]) -> int:
 
 def class_counts(records: Iterable[Record], class_count: int) -> np.ndarray:
     labels = [record.truth.labels for record in records]
+    return np.bincount(np.concatenate([np.zeros(0, np.int32), *labels]), minlength=class_count)
+
+
+def target_counts(records: Iterable[Record], class_count: int) -> np.ndarray:
+    """As `class_counts`, of the boxes that are learnt or scored."""
+    labels = [record.targets.labels[~record.targets.ignored] for record in records]
     return np.bincount(np.concatenate([np.zeros(0, np.int32), *labels]), minlength=class_count)
 
 

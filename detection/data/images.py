@@ -78,9 +78,9 @@ def has_image_header(path: str) -> bool:
     return False
 
 
-def read_image(path: str | Path, rule: int = PIXEL_RULE) -> np.ndarray:
+def read_image(path: str | Path, rule: int = PIXEL_RULE, *, at_least: int | None = None) -> np.ndarray:
     try:
-        return decode_image(read_bytes(path, MAX_DATASET_FILE_BYTES), rule=rule).pixels
+        return decode_image(read_bytes(path, MAX_DATASET_FILE_BYTES), at_least=at_least, rule=rule).pixels
     except BadFileError as error:
         raise InputError(f"{path} {error}") from error
 

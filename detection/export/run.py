@@ -1,5 +1,6 @@
 """Export: write a draft, prove it against the snapshot, and only then give it its name."""
 
+import json
 import time
 from dataclasses import replace
 from importlib import import_module
@@ -19,6 +20,7 @@ from detection.export.table import EXPORTERS, Exporter
 from detection.inference.running import eval_config_for, run_model
 from detection.inference.runtimes.opening import open_runtime
 from detection.inference.runtimes.runtime import Runtime
+from detection.inference.thresholds import ByClass, parse_by_class
 from detection.utils import console
 from detection.utils.boxes import SCORE_FLOOR, Size, letterbox
 from detection.utils.errors import InputError, RunError, require_extra
@@ -38,7 +40,7 @@ def export(
     format: str | None = None,
     nms: bool = True,
     input_size: int | tuple[int, int] | str | None = None,
-    score_threshold: float | None = None,
+    score_threshold: ByClass = None,
     nms_threshold: float | None = None,
     max_detections: int | None = None,
     class_agnostic: bool = False,
@@ -47,10 +49,14 @@ def export(
 ) -> dict[str, Any]:
     """Write and verify an export, and return what `export --json` prints. The options are as that command's."""
     format, path = _choose_output(format, output, source)
+    floor, by_class = parse_by_class(score_threshold, source.card.class_names, "--score-threshold")
+    if by_class and floor is not None:  # `predict` then applies that to the other classes
+        by_class = dict.fromkeys(source.card.class_names, floor) | by_class
     facts = ExportFacts(
         format=format,
         nms=nms,
-        score_threshold=fraction(SCORE_FLOOR if score_threshold is None else score_threshold, "--score-threshold"),
+        score_threshold=min([SCORE_FLOOR if floor is None else floor, *by_class.values()]),
+        class_thresholds=by_class,
         nms_threshold=fraction(
             source.card.nms_threshold if nms_threshold is None else nms_threshold, "--nms-threshold"
         ),
@@ -72,9 +78,15 @@ def export(
             beside, _ = _write_and_verify(source, float_card, draft.with_stem("float"), dataset)
             summary["comparison"] = {"float32": _measure(beside, dataset), quantize: _measure(runtime, dataset)}
     summary["metadata"] = f"{path}.json"
-    write_json(Path(summary["metadata"]), {k: v for k, v in card.to_dict().items() if v not in ((), {})})
+    write_json(Path(summary["metadata"]), _description(card))
     _warn_of_limits(card, summary)
     return summary
+
+
+def _description(card: Card) -> dict[str, Any]:
+    """Return what a program that runs the export may want to read. The images' digests are of no use to it."""
+    content = json.loads(replace(card, trained_on=(), left_out=(), teacher_learnt=()).to_json())
+    return {name: value for name, value in content.items() if value not in ([], {})}
 
 
 def _warn_of_limits(card: Card, summary: dict[str, Any]) -> None:
@@ -158,20 +170,22 @@ def _is_calibrated(card: Card, facts: ExportFacts) -> bool:
 
 
 def _slimmed(card: Card, facts: ExportFacts, max_detections: int | None) -> Card:
-    """An export gets handed around, so it names none of the user's files."""
+    """An export gets handed around, so it names no image, and no folder unless its validation images lie in several."""
+    own = card.config
+    places = (
+        ("format", "data", "images", "also", "unlisted_as_background", "skip_bad_files")
+        if own.also and card.held_out
+        else ()
+    )
+    kept = {
+        name: getattr(own, name) for name in ("classes", "iou_threshold", "train_split", "val_split", "ready", *places)
+    }
     return replace(
         card,
         export=facts,
         max_detections=card.max_detections if max_detections is None else checked("max_detections", max_detections),
-        config=StoredOptions(
-            classes=card.config.classes,
-            iou_threshold=card.config.iou_threshold,
-            train_split=card.config.train_split,
-            val_split=card.config.val_split,
-            ready=card.config.ready,
-        ),
+        config=StoredOptions(**kept),
         held_out=tuple(ImageKey("", key.digest) for key in card.held_out),
-        trained_on=(),
     )
 
 
@@ -197,13 +211,13 @@ def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset 
             runtime = open_runtime(path, custom_objects=source.custom_objects)
             # Loaded again, so that the reference shares nothing with what folding and the converter got.
             images, detections = verify(runtime, in_float32(source.load_network()), pictures)
-    if not detections and not facts.score_threshold:
+    if not detections and not card.score_floors.any():
         raise RunError("The model gives no detections at any score, so its export cannot be verified. Train it again.")
     if not detections:
         console.warn(
-            f"No test image has a score of {facts.score_threshold:g}, so a twin without that floor is checked."
+            f"No test image has a score of {card.score_floors.min():g}, so a twin without that floor is checked."
         )
-        twin = replace(card, export=replace(facts, score_threshold=0))
+        twin = replace(card, export=replace(facts, score_threshold=0, class_thresholds={}))
         _write_and_verify(source, twin, path.with_stem(f"{path.stem}_twin"), dataset)
     return runtime, images
 
@@ -217,7 +231,7 @@ def _measure(runtime: Runtime, dataset: Dataset | None) -> dict[str, Any]:
     image = np.zeros((8, 8, 3), np.uint8)
     if dataset and (records := dataset.splits["val"]):
         results = run_model(runtime, records, dataset.class_names, tile=card.tile)
-        mean_ap = score(results, dataset.class_names, eval_config_for(card, records, tiled=bool(card.tile))).mean_ap
+        mean_ap = score(results, dataset.class_names, eval_config_for(card, records, lifted=bool(card.tile))).mean_ap
         image = records[0].load_image()
     batch, seconds = letterbox(image, runtime.fixed_size or card.image_size)[0][None], []
     for _ in range(_TIMED_CALLS):

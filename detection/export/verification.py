@@ -125,7 +125,7 @@ def _compare(
     edge = boxes[:, 2:].max(axis=0)
     doubled &= ~np.isclose(got.boxes[:, 2:], edge).any(axis=1)
 
-    lowest = got.scores.min() if len(got) == card.max_detections else facts.score_threshold
+    lowest = got.scores.min() if len(got) == card.max_detections else card.score_floors[wanted.labels]
     # For the same reason, NMS may decide otherwise on what reaches into the letterbox's padding.
     is_padded = (edge < (np.array(card.image_size) - 1) * zoom) & card.padded
     in_padding = (is_padded & (wanted.boxes[:, 2:] >= edge - box_slack * zoom)).any(axis=1)

@@ -11,11 +11,12 @@ import cv2
 import numpy as np
 
 from detection.config.card import Card
-from detection.data.checks.duplicates import COPY_CORRELATION, MIN_CORRELATION, outlines, resembling
-from detection.data.checks.inspection import facts_of
 from detection.data.core_set import colour_descriptor, most_novel_first
+from detection.data.dataset import Record
 from detection.data.images import THUMBNAIL_SIDE, Decoded, ImageFacts
+from detection.data.likeness import SCENE_CORRELATION, copies_among, outlines
 from detection.data.splits.loading import load_run_dataset
+from detection.data.splits.unlabelled import bare_record
 from detection.inference.prediction import Prediction
 from detection.inference.video.reading import read_video
 from detection.utils import console
@@ -39,16 +40,16 @@ class Picker:
     def __init__(self, count: int, card: Card) -> None:
         self._count = count
         self._labelled_digests = {*card.trained_on, *(key.digest for key in card.held_out)}
-        self._labelled: list[ImageFacts] = []
+        self._labelled: list[Record] = []
         self._labelled_descriptors: list[np.ndarray] = []
         with suppress(InputError):  # the digests alone miss only the copies that were saved again
             dataset = load_run_dataset(card)
-            self._labelled = list(facts_of([*dataset.records, *dataset.reserved]).values())
+            self._labelled = [*dataset.records, *dataset.reserved]
             training = dataset.splits["train"]
             sample = training[:: len(training) // _LABELLED_SAMPLE + 1]
             self._labelled_descriptors = list(map_ahead(lambda record: colour_descriptor(record.load_image()), sample))
-        if card.export and not card.config.ready:
-            console.warn("An export does not know its training images, so it may pick them. Give the run's folder.")
+        if card.export and not (card.config.ready or card.trained_on):
+            console.warn("This export does not know its training images, so it may pick them. Give the run's folder.")
         self._pool: list[_Candidate] = []
         self._new: list[_Candidate] = []
         self.left_out = 0  # images that have labels already
@@ -74,16 +75,20 @@ class Picker:
         shapes, digests = outlines([each.facts for each in pool]), np.array([each.facts.digest for each in pool])
 
         def duplicates_of(index: int) -> np.ndarray:
-            return (shapes @ shapes[index] >= MIN_CORRELATION) | (digests == digests[index])
+            return (shapes @ shapes[index] >= SCENE_CORRELATION) | (digests == digests[index])
 
         order = most_novel_first([each.descriptor for each in pool], self._labelled_descriptors, duplicates_of)
         yield from (pool[index] for index in islice(order, count))
 
     def _candidates(self) -> list[_Candidate]:
         """Move the new candidates into the pool, but for those that have labels."""
-        copies = resembling([each.facts for each in self._new], self._labelled, COPY_CORRELATION)
-        pairs = zip(self._new, copies, strict=True)
-        fresh = [each for each, is_copy in pairs if not (is_copy or each.facts.digest in self._labelled_digests)]
+        new = {bare_record(name=each.prediction.file or "", path=None, facts=each.facts): each for each in self._new}
+        copies = copies_among(list(new), self._labelled)
+        fresh = [
+            each
+            for record, each in new.items()
+            if not (record in copies or each.facts.digest in self._labelled_digests)
+        ]
         self.left_out += len(self._new) - len(fresh)
         self._pool, self._new = [*self._pool, *fresh], []
         return self._pool

@@ -21,12 +21,12 @@ from detection.inference.running import (
     DEFAULT_BATCH_SIZE,
     CapWatch,
     Tiling,
-    choose_threshold,
     choose_tile,
     detect_in_frames,
 )
 from detection.inference.runtimes.runtime import Runtime
 from detection.inference.sources import Frame, Source, read_frames
+from detection.inference.thresholds import ByClass, choose_thresholds, name_binding_floors
 from detection.inference.tracking import Tracker
 from detection.inference.video.reading import is_live
 from detection.inference.video.writing import CODECS
@@ -39,7 +39,7 @@ from eval.instances import Instances
 class PredictOptions(TypedDict, total=False):
     """The flags of `boxwright predict`, and `bgr`. `Detector.predict` explains them."""
 
-    score_threshold: float | None
+    score_threshold: ByClass
     classes: Sequence[str] | str | None
     nms_threshold: float | None
     class_agnostic: bool
@@ -67,12 +67,24 @@ class Pipeline:
         self._cap, classes = given.get("max_detections"), given.get("classes")
         runtime = runtime.adjusted(max_detections=self._cap, image_size=given.get("image_size")).prompted(classes)
         self._runtime, known, self._given = runtime, runtime.card.class_names, given
-        self.threshold = choose_threshold(runtime, given.get("score_threshold"))
         self._tile = choose_tile(given.get("tile"), runtime.card)
 
         choice = parse_classes(classes, known, owner="model") if classes else None
         self.class_names = choice.names if choice else known
         self._labels = choice.table(known) if choice else np.arange(len(known))
+        self.threshold, self.class_thresholds = choose_thresholds(
+            runtime.card, given.get("score_threshold"), [*self.class_names, *known]
+        )
+        # Of the model's own classes. One that is merged takes the threshold of its new name, if that has one.
+        names = [self.class_names[label] if label >= 0 else "" for label in self._labels]
+        by_name = self.class_thresholds
+        self._thresholds = np.array(
+            [
+                by_name.get(new, by_name.get(own, self.threshold)) if new else 1
+                for new, own in zip(names, known, strict=True)
+            ]
+        )
+        name_binding_floors(runtime.card, self._thresholds)
         merges_classes = bool(choice and len(choice.labels) > len(choice.names))
         self._nms_threshold = _further_nms(runtime.card, given, merges_classes)
 
@@ -112,19 +124,22 @@ class Pipeline:
         runtime, given = self._runtime, self._given
         stride, as_clips = given.get("frame_stride", 1), self.tracker is not None
         frames = read_frames(sources, on_failure, runtime.card.pixel_rule, stride, as_clips=as_clips)
-        model = CapWatch(runtime, self.threshold, self._cap if self._tile else None)
+        model = CapWatch(runtime, self._thresholds.min(), self._cap if self._tile else None, may_lift=not self._cap)
         batch_size = given.get("batch_size", DEFAULT_BATCH_SIZE)
         for frame, found in detect_in_frames(runtime, model, frames, self._tile, batch_size):
             prediction = self._chosen(frame, found)
             yield self.tracker(prediction) if self.tracker else prediction
 
     def _chosen(self, frame: Frame, found: Instances) -> Prediction:
-        found = found[found.scores >= UNSURE_SHARE * self.threshold].relabelled(self._labels)
+        found = found[
+            (found.scores >= UNSURE_SHARE * self._thresholds[found.labels]) & (self._labels[found.labels] >= 0)
+        ]
         if self._nms_threshold is not None:
-            groups = found.labels * (not self._given.get("class_agnostic"))
+            groups = self._labels[found.labels] * (not self._given.get("class_agnostic"))
             found = found[non_max_suppression(found.boxes, groups, self._nms_threshold)]
         found = found[: None if self._tile else self._cap]
-        sure, unsure = found[found.scores >= self.threshold], found[found.scores < self.threshold]
+        is_sure = found.scores >= self._thresholds[found.labels]
+        sure, unsure = (found[part].relabelled(self._labels) for part in (is_sure, ~is_sure))
         return Prediction(instances=sure, unsure=unsure, class_names=self.class_names, source=frame)
 
     def _open_outputs(self, sources: Sequence[Source]) -> Outputs:

@@ -1,28 +1,28 @@
 """Runs any model over a split or a stream of frames, by the same path as evaluation during training."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from detection.config.card import Card
-from detection.config.parsing import exact_size, fraction
+from detection.config.parsing import exact_size
 from detection.data.batches.evaluation import EvaluationBatches
 from detection.data.batches.sizes import choose_max_detections
 from detection.data.batches.tiling import batches_of, views_of
 from detection.data.dataset import Record
 from detection.inference.runtimes.runtime import Runtime
 from detection.inference.sources import Frame
+from detection.inference.thresholds import usual_threshold
 from detection.utils import console
 from detection.utils.boxes import Size, size_of
-from eval.analysis.figures import FALLBACK_THRESHOLD
 from eval.instances import Instances
 from eval.runner import collect, unpack
 from eval.scoring import EvalConfig
 from eval.types import DetectionModel, Results
 
 DEFAULT_BATCH_SIZE = 4
+_LIFT, _MOST_LIFTED = 10, 10_000
+_LEAST_SCORE_TO_LIFT = 0.05  # under it, every point of an image is a detection
 _BATCH_PIXELS = 8_000_000
 Tiling = bool | int | str | tuple[int, int] | None
 
@@ -38,41 +38,40 @@ def choose_tile(written: Tiling, card: Card) -> Size | None:
     return exact_size(written, "--tile")
 
 
-def choose_threshold(runtime: Runtime, written: float | None) -> float:
-    if written is None:
-        return runtime.card.suggested_threshold or FALLBACK_THRESHOLD
-    return fraction(written, "--score-threshold")
-
-
-def eval_config_for(card: Card, records: Sequence[Record], *, tiled: bool, **chosen: Any) -> EvalConfig:
-    """The model's own, but for those `chosen`."""
-    cap = max(card.max_detections, choose_max_detections(records)) if tiled else card.max_detections
-    eval_config = EvalConfig(protocol=card.protocol, iou_threshold=card.config.iou_threshold, max_detections=cap)
-    return replace(eval_config, **{name: value for name, value in chosen.items() if value is not None})
+def eval_config_for(card: Card, records: Sequence[Record], *, lifted: bool) -> EvalConfig:
+    """The model's own. Where its cap is `lifted`, as by tiles, that suits the images."""
+    cap = max(card.max_detections, choose_max_detections(records)) if lifted else card.max_detections
+    return EvalConfig(protocol=card.protocol, iou_threshold=card.config.iou_threshold, max_detections=cap)
 
 
 class CapWatch:
-    """Runs a model, and warns once if it had more confident detections than it may give, or than a lower `cap`."""
+    """Runs a model, and sees to it that its cap on detections cuts off no confident ones unnoticed.
 
-    def __init__(self, runtime: Runtime, threshold: float | None = None, cap: int | None = None) -> None:
-        self._runtime, self._cap = runtime, cap or runtime.card.max_detections
-        self._threshold = choose_threshold(runtime, threshold)
-        self._warned, self._is_lower = False, cap is not None
+    Args:
+        runtime: The model.
+        threshold: From which score on a detection matters.
+        cap: A lower one, which the user chose.
+        may_lift: Whether the model is then opened again with more room, if it can be. Otherwise the cap is named.
+    """
+
+    def __init__(self, runtime: Runtime, threshold: float, cap: int | None = None, *, may_lift: bool = False) -> None:
+        self._runtime, self._threshold, self._cap, self._warned = runtime, threshold, cap, False
+        self._may_lift = may_lift and runtime.has_open_cap
 
     def __call__(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        outputs = self._runtime(images)
-        labels, scores = (outputs[name][:, self._cap - 1] for name in ("labels", "scores"))
-        if not self._warned and ((labels >= 0) & (scores >= self._threshold)).any():
+        outputs, cap = self._runtime(images), self._cap or self._runtime.card.max_detections
+        weakest = np.where(outputs["labels"][:, cap - 1] >= 0, outputs["scores"][:, cap - 1], -1).max()
+        if self._may_lift and weakest >= max(self._threshold, _LEAST_SCORE_TO_LIFT) and cap < _MOST_LIFTED:
+            self._runtime = self._runtime.adjusted(max_detections=min(_LIFT * cap, _MOST_LIFTED))
+            return self(images)
+        if weakest >= self._threshold and not self._warned:
             self._warned = True
+            remedy = "Export it with a higher" if self._runtime.card.export and not self._cap else "Raise"
             console.warn(
-                f"An image or tile reached the cap of {self._cap} detections, so objects may "
-                "be missing. Raise --max-detections, or use a smaller --tile."
+                f"An image or tile reached the cap of {cap} detections, so objects may be missing. "
+                f"{remedy} --max-detections, or use a smaller --tile."
             )
-        return (
-            {name: outputs[name][:, : self._cap] for name in ("boxes", "scores", "labels")}
-            if self._is_lower
-            else outputs
-        )
+        return {name: outputs[name][:, :cap] for name in ("boxes", "scores", "labels")} if self._cap else outputs
 
 
 def run_model(
@@ -87,7 +86,8 @@ def run_model(
     canvas = runtime.canvas
     batch_size = batch_size if canvas else 1
     batches = EvaluationBatches(records, class_names, canvas, batch_size, tile, pixel_rule=runtime.card.pixel_rule)
-    return collect(CapWatch(runtime), console.progress(batches.evaluation_batches(), title, batches.batch_count))
+    model = CapWatch(runtime, usual_threshold(runtime.card))
+    return collect(model, console.progress(batches.evaluation_batches(), title, batches.batch_count))
 
 
 def detect_in_frames(

@@ -2,7 +2,6 @@
 
 import filecmp
 import os
-import shutil
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,6 +21,7 @@ from detection.data.problems import BadFileError, summarize
 from detection.labelling.photos import Box, Labels, Photo
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
+from detection.utils.privacy import copy_photo
 from detection.utils.storage import atomic, explained_write_errors, may_replace, write_text
 
 JOURNAL_FILE, JOURNAL_VERSION = ".journal.sqlite", 1
@@ -103,7 +103,7 @@ class LabelStore:
         rows = rows_of(Labelled("", Size(1, 1), labels.truth()))
         if copy and not photo.copy:
             with atomic(copy) as draft:
-                shutil.copyfile(photo.path, draft)
+                copy_photo(Path(photo.path), draft)
                 write_text(self._label_file(copy), rows)
         elif copy and is_accepted:
             write_text(self._label_file(copy), rows)

@@ -16,9 +16,10 @@ import numpy as np
 from detection.backend.startup import start_backend
 from detection.data.images import read_image
 from detection.data.splits.classes import ClassChoice, spelled_like
-from detection.inference.running import choose_threshold, detect_in_frames
+from detection.inference.running import detect_in_frames
 from detection.inference.runtimes.opening import open_runtime
 from detection.inference.sources import Frame
+from detection.inference.thresholds import usual_threshold
 from detection.labelling.fusion import candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
 from detection.utils import console
@@ -140,4 +141,4 @@ class _GivenModel:
         by_class = np.eye(len(names))[found.labels] * found.scores[:, None]
         only_pass = candidates(found.boxes / (size_of(frame.pixels()) * 2), by_class)
         report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([only_pass])
-        report.thresholds[GIVEN_MODEL] = choose_threshold(runtime, None)
+        report.thresholds[GIVEN_MODEL] = usual_threshold(runtime.card)

@@ -54,6 +54,11 @@ class NestedBackbone(layers.Layer):
 def set_weights(model: keras.Model, weights: Sequence[Any]) -> None:
     """As `model.set_weights`, which leaves the statistics that a `Normalization` layer uses as they were."""
     model.set_weights(weights)
+    refresh_normalizations(model)
+
+
+def refresh_normalizations(model: keras.Model) -> None:
+    """Make each `Normalization` layer use its weights, as only the loader of .keras files does by itself."""
     for layer in all_layers(model):
         if isinstance(layer, layers.Normalization):
             layer.finalize_state()

@@ -2,27 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
 import keras
 import numpy as np
 
-from backbones.catalog import backbone_spec
 from detection.config.coco_classes import COCO_CLASSES, coco_label
 from detection.config.options import ModelOptions
+from detection.config.starts import packaged_start, start_file
 from detection.model.dense_detector import DenseDetector
 from detection.model.head import CLASS_LAYER
 from detection.model.necks import LATERAL
-
-_STARTS = Path(__file__).with_name("starts")
-
-
-def start_file(options: ModelOptions) -> Path:
-    """Return where a trained neck and head for this model lie, if there are any. They fit only its very weights."""
-    weights = backbone_spec(options.backbone).identify(options.weights)
-    pyramid = f"{options.fpn}_{options.min_stride}_{len(options.strides)}_{options.width}"
-    return _STARTS / f"{options.backbone}_{weights}_{pyramid}.npz"
 
 
 def neck_and_head_variables(network: DenseDetector) -> dict[str, keras.Variable]:
@@ -35,15 +24,11 @@ def load_pretrained_head(network: DenseDetector, options: ModelOptions, class_na
     """Load the trained neck and head, if the model has them, and return those of the classes that they know.
 
     The file's last class is "an object", and COCO's may come before it. Unknown classes share that score equally.
-    A backbone that was trained on COCO and has no file takes that of `fast`, but for the layers that read its maps:
-    over a frozen ResNet-50, that gave 0.07 more mAP than random weights on 700 photos of VOC2007.
+    A file that was made for another backbone does not give the layers that read the maps.
     """
-    file, packaged = start_file(options), list(_STARTS.iterdir())
-    is_borrowed = file not in packaged and backbone_spec(options.backbone).identify(options.weights) == "coco"
-    if is_borrowed:
-        file = start_file(replace(options, backbone="mobilenetv4_small", weights="coco"))
-    if file not in packaged:
+    if (file := packaged_start(options)) is None:
         return None
+    is_borrowed = file != start_file(options)
     with np.load(file) as stored:
         tensors = {name: value.astype(np.float32) for name, value in stored.items()}
     kernel, bias = f"{CLASS_LAYER}/kernel", f"{CLASS_LAYER}/bias"

@@ -14,10 +14,11 @@ def analyze_records(
     eval_config: EvalConfig,
     records: Mapping[ImageId, Record],
     score_threshold: float | None = None,
+    class_thresholds: Mapping[str, float] | None = None,
 ) -> Analysis:
     """As `analyze`, with near-duplicates drawn together and a `file` beside every image id."""
-    groups = {key: record.group or record.name for key, record in records.items()}
-    analysis = analyze(results, class_names, eval_config, groups, score_threshold)
+    groups = {key: record.scene or record.name for key, record in records.items()}
+    analysis = analyze(results, class_names, eval_config, groups, score_threshold, class_thresholds)
     for row in (*analysis.figures["worst_images"], *analysis.figures["label_mistakes"]):
         row["file"] = records[row["image_id"]].name
     return analysis

@@ -4,11 +4,13 @@ import base64
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
+from detection.config.card import Card
+from detection.config.parsing import NAMED_WEIGHTS
 from detection.data.checks.advice import small_objects
 from detection.data.dataset import Record
 from detection.report.captions import Mark
@@ -16,9 +18,10 @@ from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, as_jpeg, draw, 
 from detection.report.plots import draw_plots
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
+from detection.utils.privacy import shareable
 from detection.utils.storage import write_text
 from eval.analysis.figures import Analysis
-from eval.types import ImageId, Results
+from eval.types import ImageId, ImageResult, Results
 
 # Each kind of error in plain words, and what usually helps.
 ERROR_WORDS = {
@@ -45,30 +48,35 @@ _LISTED_MISTAKES = 60
 _CLASSES_IN_MATRIX = 20
 
 
+class About(NamedTuple):
+    """What a report is of."""
+
+    path: str
+    split: str
+    score_name: str
+    card: Card | None  # a detections file has none
+    resized_to: Size | None  # at which the model saw the images, where that is known and they were not tiled
+
+
 def write_report(
     path: Path,
     analysis: Analysis,
     results: Results,
     records: Mapping[ImageId, Record],
-    *,
-    subject: str,
-    split: str,
+    subject: About,
     run: Any = None,
-    resized_to: Size | None = None,
 ) -> None:
-    """`analysis` is from `analyze_records`. `run` is the outcome of training, where there is one.
-
-    `resized_to` is the size at which the model saw the images, where that is known and they were not tiled.
-    """
+    """`analysis` is from `analyze_records`. `run` is the outcome of training, where there is one."""
     figures, eval_config = analysis.to_dict(), analysis.scores.eval_config
     names, threshold = list(figures["per_class"]), figures["score_threshold"]
     worst = [dict(row) for row in figures["worst_images"]]
     mistakes = [dict(row) for row in figures["label_mistakes"][:_LISTED_MISTAKES]]
+    thresholds = np.array([row["score_threshold"] for row in figures["per_class"].values()])
     for row in worst:
         if (image := _image(records[row["image_id"]])) is not None:
-            row["picture"] = _jpeg(
-                draw_comparison(image, results[row["image_id"]], names, threshold, 640, eval_config.hit_iou)
-            )
+            truth, found = results[row["image_id"]]
+            shown = ImageResult(truth, found[found.scores >= thresholds[found.labels]])
+            row["picture"] = _jpeg(draw_comparison(image, shown, names, 0, 640, eval_config.hit_iou))
     for row in mistakes[:_PICTURED_MISTAKES]:
         if (image := _image(records[row["image_id"]])) is not None:
             row["picture"] = _jpeg(_close_up(image, np.array(row["box"]), results[row["image_id"]].truth.boxes))
@@ -80,7 +88,7 @@ def write_report(
         f=figures,
         eval_config=eval_config,
         subject=subject,
-        split=split,
+        **_about_the_model(subject.card, figures["per_class"]),
         run=run,
         words=ERROR_WORDS,
         threshold=threshold,
@@ -88,9 +96,24 @@ def write_report(
         plots={name: _data_address("image/svg+xml", svg) for name, svg in plots.items()},
         matrix=_matrix(np.array(figures["confusion"]), names),
         worst=worst,
-        small_objects=resized_to and small_objects(list(records.values()), resized_to),
+        small_objects=subject.resized_to and small_objects(list(records.values()), subject.resized_to),
         mistakes=mistakes,
     )
+
+
+def _about_the_model(card: Card | None, per_class: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    boxes = dict(zip(card.class_names, card.training_boxes, strict=False)) if card else {}
+    return {
+        "training_boxes": boxes,
+        "not_found": [name for name, row in per_class.items() if row["recall"] == 0],
+        "not_validated": [
+            name
+            for name, row in per_class.items()
+            if not row["boxes"] and (boxes.get(name) or (card and name in card.kept_classes))
+        ],
+        "start": card.config.weights if card and card.config.weights not in NAMED_WEIGHTS else None,
+        "added": [data for _, data in (card and card.config.also) or ()],
+    }
 
 
 def write_training_report(path: Path, run: Any) -> None:
@@ -101,6 +124,7 @@ def write_training_report(path: Path, run: Any) -> None:
 def _write_page(path: Path, template: str, **content: Any) -> None:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("detection.report", ""), autoescape=True)
     environment.filters["figure"] = lambda value, digits=3: "\N{EN DASH}" if value is None else f"{value:.{digits}f}"
+    environment.filters["shareable"] = lambda path: shareable(str(path))
     environment.filters["percent"] = lambda value: "\N{EN DASH}" if value is None else f"{value:.0%}"
     # A file's name may hold bytes that are no text.
     text = environment.get_template(template).render(content).encode(errors="replace").decode()

@@ -3,11 +3,15 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from detection.backend.startup import backend_name, start_backend
 from detection.config.card import Card
+from detection.config.parsing import map_paths
 from detection.snapshots.index import SnapshotIndex
 from detection.utils.errors import InputError, explained_failure
 from detection.utils.storage import atomic, open_archive
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".keras", ".h5")
 LAST_SNAPSHOT = "last.keras"
+CONFIG_FILE = "config.yaml"
 CustomObjects = Mapping[str, Any] | None
 _H5_CARD = "boxwright_card"
 # These run code, or load a further file that may.
@@ -38,12 +43,14 @@ def save_snapshot(model: "keras.Model", path: Path) -> None:
 
 
 def find_snapshot(path: Path) -> Path:
-    """Return the model file that `path` means: a run's folder stands for its best snapshot."""
+    """Return the model file that `path` means: a run's folder stands for the snapshot that the run recommends."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a snapshot, a run's folder or an exported model.")
     if not path.is_dir():
         return path
-    if (index := SnapshotIndex.read(path)) and index.best:
+    if (index := SnapshotIndex.read(path)) and index.recommends_last and (path / LAST_SNAPSHOT).is_file():
+        return path / LAST_SNAPSHOT
+    if index and index.best:
         return path / index.best
     ranked = []
     for file in (each for each in path.iterdir() if each.suffix in SUFFIXES):
@@ -51,7 +58,7 @@ def find_snapshot(path: Path) -> Path:
             card = read_card(file)
             ranked.append((card.mean_ap or 0, card.epoch or 0, file))
     if not ranked:
-        runs = sorted(each.parent.name for each in path.glob("*/config.yaml"))
+        runs = sorted(each.parent.name for each in path.glob(f"*/{CONFIG_FILE}"))
         hint = (
             f"Choose one of the runs in it, such as {path / runs[-1]}." if runs else "Give a run's folder or a model."
         )
@@ -61,16 +68,29 @@ def find_snapshot(path: Path) -> Path:
 
 def read_card(path: Path) -> Card:
     with _explained(path):
-        return Card.from_json(_read_description(path)[1], path)
+        return _with_run_paths(Card.from_json(_read_description(path)[1], path), path.with_name(CONFIG_FILE))
+
+
+def _with_run_paths(card: Card, config_file: Path) -> Card:
+    """A snapshot holds only the ends of its paths. Beside its run's options, it gets them in full."""
+    with suppress(OSError, yaml.YAMLError, AttributeError, TypeError, ValueError):
+        full = map_paths(yaml.safe_load(config_file.read_bytes()), str)
+        ends = [map_paths(options, lambda path: Path(path).name) for options in (full, vars(card.config))]
+        same = {name: value for name, value in full.items() if ends[0][name] == ends[1].get(name)}
+        return replace(card, config=replace(card.config, **same))
+    return card
 
 
 def load_network(path: Path, custom_objects: CustomObjects = None) -> tuple["keras.Model", Card]:
     """Load the network and card of a snapshot or a .keras export. The optimizer is not read."""
     card = read_card(path)
     with _explained(path), _known_objects_only(_read_description(path)[0], path, custom_objects) as saving:
+        from detection.model.layers import refresh_normalizations
         from detection.snapshots.migrations import network_of
 
-        return network_of(saving.load_model(path.resolve(), compile=False, safe_mode=True)), card
+        network = network_of(saving.load_model(path.resolve(), compile=False, safe_mode=True))
+        refresh_normalizations(network)
+        return network, card
 
 
 def network_from_config(config: dict[str, Any], source: object, custom_objects: CustomObjects = None) -> "keras.Model":

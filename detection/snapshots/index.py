@@ -19,6 +19,7 @@ class SnapshotIndex:
     best: str | None = None  # a file's name
     value: float | None = None
     epoch: int | None = None  # from 1
+    recommends_last: bool = False  # whether the run ended, and had too few validation images to choose an epoch by
     files: list[str] = field(default_factory=list)  # oldest first; a name is entered before its file is written
 
     @classmethod

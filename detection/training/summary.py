@@ -6,7 +6,8 @@ from pathlib import Path
 
 from detection.report.findings import analyze_records
 from detection.snapshots.files import LAST_SNAPSHOT, read_card
-from detection.training.outcome import Run
+from detection.snapshots.index import SnapshotIndex
+from detection.training.outcome import UNTRAINED, Run
 from detection.training.storage.folder import REPORT_FILE
 from detection.training.storage.state import compact_run
 from detection.training.trainer import Trainer
@@ -14,6 +15,7 @@ from detection.utils import console
 from eval.analysis.bootstrap import ENOUGH_IMAGES
 from eval.runner import collect
 
+_A_FEW_STEPS, _STEPS_THAT_TRAIN = 10, 100
 _NOTHING_LEARNT = (
     "The mAP stayed 0. The likely causes: too few steps (raise --epochs or --time-limit); boxes that miss their "
     "objects (see the run's pictures/, and `boxwright check`); objects too small at this --image-size (raise it, or "
@@ -28,13 +30,17 @@ def finish(trainer: Trainer, *, has_trained: bool) -> Run:
         outcome = _report(trainer.folder / REPORT_FILE, trainer, outcome)
     if trainer.folder and trainer.config.snapshots and trainer.config.keep is None:
         compact_run(trainer.folder, 4 * trainer.model.network.count_params())
-    if {row["mAP"] for row in outcome.history if "mAP" in row} == {0}:
+    if outcome.shortfall:
+        console.warn(f"The run {outcome.shortfall}. Raise --time-limit, with --resume.")
+    elif {row["mAP"] for row in outcome.history if "mAP" in row} == {0}:
         console.warn(_NOTHING_LEARNT)
     if trainer.evaluation and outcome.last_snapshot and images < ENOUGH_IMAGES:
         console.warn(
             f"The validation set, {console.count(images, 'image')}, is too small to choose an epoch by: label "
-            f"{ENOUGH_IMAGES} or more. Until then, the final weights are the safer choice: {outcome.last_snapshot}"
+            f"{ENOUGH_IMAGES} or more. Until then, the run's folder stands for its final weights, the safer choice."
         )
+        if index := SnapshotIndex.read(outcome.last_snapshot.parent):
+            replace(index, recommends_last=True).write(outcome.last_snapshot.parent)
         return replace(outcome, recommended_snapshot=outcome.last_snapshot)
     return outcome
 
@@ -55,16 +61,29 @@ def _outcome(trainer: Trainer) -> Run:
         epochs_run=len(history),
         mAP=None if mean_ap is None or math.isnan(mean_ap) else mean_ap,
         protocol=trainer.config.protocol,
-        score_name=trainer.config.score_name,
+        score_name=trainer.plan.score_name,
         partial=trainer.validation.is_partial,
         stopped_early=trainer.stopping.out_of_patience and trainer.state.epoch != trainer.config.epochs,
         history=history,
+        shortfall=_shortfall(trainer),
+    )
+
+
+def _shortfall(trainer: Trainer) -> str:
+    """Say how little a timed run saw, if it did not get through its images."""
+    steps, images = trainer.state.step - trainer.schedule.first_step, len(trainer.plan.training_batches.indices)
+    seen = min(steps * trainer.config.batch_size, images)
+    if trainer.schedule.share_of_time(trainer.state) < 1 or (seen == images and steps >= _A_FEW_STEPS):
+        return ""
+    is_trained = seen < images and steps >= _STEPS_THAT_TRAIN
+    return f"saw {seen:,} of {images:,} {'tiles' if trainer.config.tile else 'images'}" + (
+        "" if is_trained else UNTRAINED
     )
 
 
 def _report(path: Path, trainer: Trainer, outcome: Run) -> Run:
     """Write the report of the best epoch. Where that scores the whole split at last, the outcome gets its mAP."""
-    from detection.report.page import write_report, write_training_report
+    from detection.report.page import About, write_report, write_training_report
 
     config, results, batches = trainer.config, trainer.best_results, trainer.validation.batches
     if trainer.evaluation is None or trainer.stopping.best_weights is None:
@@ -81,8 +100,11 @@ def _report(path: Path, trainer: Trainer, outcome: Run) -> Run:
     if trainer.state.final_scoring_seconds:
         outcome = replace(outcome, mAP=analysis.scores.mean_ap, partial=False)
     if config.verbose == 1:
-        console.say(("Agreement with the teacher:\n" if config.has_no_labels else "") + analysis.scores.table())
-    about = {"subject": str(trainer.folder), "split": config.val_split or "val"}
-    size = None if config.tile else trainer.plan.card.image_size
-    write_report(path, analysis, results, records, **about, run=outcome, resized_to=size)
+        heading = "" if outcome.score_name == "mAP" else f"{outcome.score_name[0].upper()}{outcome.score_name[1:]}:\n"
+        console.say(heading + analysis.scores.table(analysis.figures["per_class"]))
+    card = trainer.plan.card
+    subject = About(
+        str(trainer.folder), config.val_split or "val", outcome.score_name, card, None if card.tile else card.image_size
+    )
+    write_report(path, analysis, results, records, subject, outcome)
     return outcome

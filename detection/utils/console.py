@@ -1,6 +1,8 @@
 """Messages and progress bars. All go to standard error, which leaves standard output to results."""
 
+import os
 import re
+import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -62,6 +64,22 @@ def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
             left = f" of {total:,}, {tqdm.format_interval((now - began) * max(0, total - done) / done)} left"
             say(f"{label}: {done:,}{left if total else ''}")
             said = now
+
+
+def command(*words: object) -> str:
+    """Join words so that the user's shell takes each as it is."""
+    if os.name != "nt":
+        return shlex.join(map(str, words))
+    # Both of Windows' shells know double quotes. They expand %, $ and ` even there, which only PowerShell can prevent.
+    quoted = []
+    for word in map(str, words):
+        if re.search(r'[%$`"!]', word):
+            quoted.append("'" + re.sub("['\u2018\u2019]", r"\g<0>\g<0>", word) + "'")
+        else:
+            quoted.append(
+                word if re.fullmatch(r"[\w./\\:+-]+", word) else '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
+            )
+    return " ".join(quoted)
 
 
 def count(number: int, noun: str) -> str:

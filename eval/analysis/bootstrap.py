@@ -74,3 +74,11 @@ def interval(values: np.ndarray, lowest: float = 0) -> tuple[float, float] | Non
     stretched = figure + _WIDENING * (middle - figure) - _BIAS_FACTOR * np.array([max(bias, 0), min(bias, 0)])
     low, high = np.clip(stretched, lowest, 1).tolist()
     return low, high
+
+
+def ap_interval(values: np.ndarray, boxes: int) -> tuple[float, float] | None:
+    """As `interval`, and no narrower than so few boxes allow: resamples of all misses or all hits are all alike."""
+    if (span := interval(values)) is None:
+        return None
+    unseen = 1 - 0.025 ** (1 / boxes)  # the share of objects that may go the other way (Clopper and Pearson 1934)
+    return min(span[0], float(values[0] * (1 - unseen))), max(span[1], float(values[0] + (1 - values[0]) * unseen))

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from eval.analysis.bootstrap import ENOUGH_IMAGES, draw_weights, interval, mean_over_classes, resampled_aps
+from eval.analysis.bootstrap import ENOUGH_IMAGES, RESAMPLES, draw_weights, interval, mean_over_classes, resampled_aps
 from eval.analysis.matching import match
 from eval.scoring import EvalConfig, id_order, score
-from eval.types import ImageId, Results
+from eval.types import ImageId, ImageResult, Results
+
+_FALSE_ALARMS = 0.04  # of comparisons between equals
+_TELLING_BOXES, _LOST_BOXES, _LOST_SHARE = 20, 3, 0.05
 
 
 def compare(
@@ -38,7 +41,42 @@ def compare(
         "too_few_images": too_few,
         **overall,
         "per_class": per_class,
+        "worse": worse_figures(
+            [first[key] for key in keys],
+            [second[key] for key in keys],
+            class_names,
+            eval_config,
+            [groups[key] for key in keys],
+        ),
     }
+
+
+def worse_figures(
+    first: Sequence[ImageResult],
+    second: Sequence[ImageResult],
+    class_names: Sequence[str],
+    eval_config: EvalConfig,
+    groups: Sequence[Hashable],
+) -> list[str]:
+    """Return the classes in which the second is significantly worse, and "mAP" if it is so overall.
+
+    Among many classes some lose by chance. So each loss is held against the largest that any figure shows when the two
+    detectors' answers are swapped on random images (Westfall and Young 1993).
+    """
+    numbers = np.unique([str(group) for group in groups], return_inverse=True)[1]
+    swaps = np.random.default_rng(0).integers(2, size=(1 + RESAMPLES, numbers.max() + 1), dtype=np.int32)[:, numbers]
+    swaps[0] = 0
+    matches = match([*first, *second], len(class_names), eval_config)
+    a, b = (resampled_aps(matches, np.hstack(sides)) for sides in ((1 - swaps, swaps), (swaps, 1 - swaps)))
+    losses = np.nan_to_num(np.column_stack([a - b, mean_over_classes(a - b)]))
+    spreads = np.sqrt(np.mean(losses**2, axis=0))
+    scaled = losses / np.maximum(spreads, 1e-9)
+    by_chance = (scaled.max(axis=1)[:, None] >= scaled[0] - 1e-9).mean(axis=0)
+    # A class that lies in a few images allows too few swaps to show anything, even its total loss.
+    boxes = matches.truth_counts / 2
+    is_lost = (b[0] <= _LOST_SHARE * a[0]) & (a[0] * boxes >= _LOST_BOXES) & (boxes >= _TELLING_BOXES)
+    is_worse = ((by_chance <= _FALSE_ALARMS) & (losses[0] > 0)) | np.append(is_lost, False)
+    return [name for name, worse in zip([*class_names, "mAP"], is_worse, strict=True) if worse]
 
 
 def _difference(a: float | None, b: float | None, resampled: np.ndarray, too_few: bool) -> dict[str, Any]:

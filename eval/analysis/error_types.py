@@ -44,7 +44,7 @@ def first_aims(aims: np.ndarray, among: np.ndarray, found: np.ndarray) -> np.nda
     return candidates[np.unique(aims[candidates], return_index=True)[1]]
 
 
-def error_counts(matches: Matches, threshold: float, level: int = 0) -> dict[str, int]:
+def error_counts(matches: Matches, threshold: float | np.ndarray, level: int = 0) -> dict[str, int]:
     """Among the detections that reach the score threshold. A box that one of them was aimed at is not missed."""
     shown, (kinds, aims) = matches.scores >= threshold, detection_kinds(matches, level)
     found = found_truth(matches, shown, level)

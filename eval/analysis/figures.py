@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
+from eval.analysis.bootstrap import ap_interval, draw_weights, mean_over_classes, resampled_aps
 from eval.analysis.error_types import (
     KINDS,
     WRONG_CLASS,
@@ -19,6 +19,7 @@ from eval.analysis.error_types import (
 )
 from eval.analysis.label_mistakes import suspects
 from eval.analysis.matching import Matches, match
+from eval.analysis.operating_point import rates
 from eval.analysis.threshold import suggested_threshold, sweep
 from eval.metrics.coco import coco_figures
 from eval.metrics.voc import FALSE_ALARM, HIT
@@ -34,6 +35,7 @@ _GRID = np.linspace(0, 1, 101)
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
     scores: Scores
+    matches: Matches
     figures: dict[str, Any]  # plain values, as docs/scoring.md lists them
 
     def to_dict(self) -> dict[str, Any]:
@@ -48,8 +50,12 @@ def analyze(
     eval_config: EvalConfig,
     groups: Mapping[ImageId, Hashable] | None = None,
     score_threshold: float | None = None,
+    class_thresholds: Mapping[str, float] | None = None,
 ) -> Analysis:
-    """Analyze results at `score_threshold`, or else at the best one. Images of one group are near-duplicates."""
+    """Analyze results at `score_threshold`, or else at the best one. Images of one group are near-duplicates.
+
+    `class_thresholds` replace that threshold for the classes that they name.
+    """
     scores, keys = score(results, class_names, eval_config), id_order(results)
     ordered = [results[key] for key in keys]
     matches = match(ordered, len(class_names), eval_config)
@@ -60,19 +66,27 @@ def analyze(
         best if score_threshold is None else score_threshold,
         np.ones(len(matches.truth_labels), bool),
     )
-    shown = (matches.scores >= threshold) & (matches.verdicts[0] >= 0)
-    counts, ranked, costs = error_counts(matches, threshold), counts_in_map(matches), error_costs(matches)
+    thresholds = np.array([(class_thresholds or {}).get(name, threshold) for name in class_names])
+    shown = (matches.scores >= thresholds[matches.labels]) & (matches.verdicts[0] >= 0)
+    counts, ranked, costs = (
+        error_counts(matches, thresholds[matches.labels]),
+        counts_in_map(matches),
+        error_costs(matches),
+    )
     stats = scores.stats or coco_figures(ordered, len(class_names), cap=eval_config.coco_cap).stats
     sizes = zip(("small", "medium", "large"), stats[3:6], strict=True)
     figures = {
-        "interval": interval(mean_over_classes(aps)),
+        "interval": ap_interval(mean_over_classes(aps), len(every_box)),
         "threshold": suggested,
-        "at_best_threshold": _rates(matches, (matches.scores >= best) & (matches.verdicts[0] >= 0), every_box),
+        "at_best_threshold": rates(matches, (matches.scores >= best) & (matches.verdicts[0] >= 0), every_box),
         "score_threshold": threshold,
-        **_rates(matches, shown, every_box),
+        **rates(matches, shown, every_box),
         "per_class": {
-            name: {"interval": interval(aps[:, label])}
-            | _rates(matches, shown & (matches.labels == label), matches.truth_labels == label)
+            name: {
+                "interval": ap_interval(aps[:, label], matches.truth_counts[label]),
+                "score_threshold": float(thresholds[label]),
+            }
+            | rates(matches, shown & (matches.labels == label), matches.truth_labels == label)
             for label, name in enumerate(class_names)
         },
         "errors": {
@@ -84,20 +98,7 @@ def analyze(
         "worst_images": _worst_images(matches, shown, keys),
         "label_mistakes": _label_mistakes(matches, shown, keys, class_names),
     }
-    return Analysis(scores=scores, figures=figures)
-
-
-def _rates(matches: Matches, shown: np.ndarray, wanted: np.ndarray) -> dict[str, float | None]:
-    made, truth = int(shown.sum()), int(wanted.sum())
-    hits = int((matches.verdicts[0, shown] == HIT).sum())
-    counted = np.bincount(matches.images[shown], minlength=matches.image_count)
-    present = np.bincount(matches.truth_images[wanted], minlength=matches.image_count)
-    return {
-        "precision": hits / made if made else None,
-        "recall": hits / truth if truth else None,
-        "F1": 2 * hits / (made + truth) if made + truth else None,
-        "count_error": float(np.abs(counted - present).mean()),
-    }
+    return Analysis(scores=scores, matches=matches, figures=figures)
 
 
 def _confusion(matches: Matches, shown: np.ndarray) -> np.ndarray:
@@ -123,9 +124,9 @@ def _curves(matches: Matches, class_names: Sequence[str]) -> dict[str, Any]:
         by_recall[class_names[label]] = envelope[np.searchsorted(curve.recall, _GRID)].round(4).tolist()
     curve = sweep(matches.scores, matches.verdicts[0], len(matches.truth_labels))
     reached = np.searchsorted(-curve.scores, -_GRID, side="right")
-    rates = {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}
+    columns = {"precision": curve.precision, "recall": curve.recall, "F1": curve.f1}
     by_threshold = {
-        name: [None if n == 0 else round(float(rate[n - 1]), 4) for n in reached] for name, rate in rates.items()
+        name: [None if n == 0 else round(float(rate[n - 1]), 4) for n in reached] for name, rate in columns.items()
     }
     return {"precision_by_recall": by_recall, "by_threshold": by_threshold}
 

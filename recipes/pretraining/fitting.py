@@ -14,11 +14,12 @@ from photos import OBJECT
 
 from detection.backend.hardware import cpu_has_bfloat16
 from detection.config.options import ModelOptions
+from detection.config.starts import start_file
 from detection.data.batches.training import TrainingBatch
 from detection.model.dense_detector import DenseDetector
 from detection.model.head import CLASS_LAYER
 from detection.model.optimizer import DetectorMuon
-from detection.model.pretrained_heads import neck_and_head_variables, start_file
+from detection.model.pretrained_heads import neck_and_head_variables
 from detection.utils.parallel import map_ahead
 from detection.utils.storage import atomic
 

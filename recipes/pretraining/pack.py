@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 
 from boxwright import load_dataset
 from detection.config.coco_classes import coco_label
+from detection.data.checks.inspection import inspect_images
 from detection.data.images import read_image
 from detection.utils.boxes import Size, resize_to_fit
 from detection.utils.parallel import map_ahead
@@ -99,6 +100,8 @@ def main(folder: Path, file: Path) -> None:
         "difficult": np.concatenate([photo.difficult for photo in photos]),
     }
     save_file(arrays, file)
+    digests = [int(inspected.digest, 16) for inspected in inspect_images(str(photo.path) for photo in photos).values()]
+    np.save(file.with_name("start_photos.npy"), np.array(sorted(digests), np.uint64))
     print(f"Photos by source: {arrays['source_sizes'].tolist()}, with {len(arrays['boxes']):,} boxes.")
 
 

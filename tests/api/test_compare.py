@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from boxwright import InputError, build_models, compare, load_dataset
 from detection.config.card import ImageKey
 from detection.snapshots.files import save_snapshot
-from helpers import cli
+from helpers import cli, write, write_voc
 
 
 def test_a_few_images_get_no_verdict(overfitted, shapes, tmp_path):
@@ -27,3 +28,19 @@ def test_runs_that_held_out_different_images_are_compared_on_those_that_both_did
     assert "Using the 2 that neither trained on" in capsys.readouterr().err
     with pytest.raises(InputError, match="no image in common"):
         compare("a.h5", "c.h5", "voc", shapes)
+
+
+def test_the_gate_fails_for_a_lost_class_and_only_if_asked(tmp_path):
+    rows = []
+    for number in range(30):
+        write_voc(tmp_path / "data", f"p{number}", ("cat", 1, 1, 30, 30), ("dog", 41, 1, 70, 30))
+        rows += [
+            {"image_id": f"p{number}", "category_id": name, "bbox": [x, 0, 30, 30], "score": 0.9}
+            for name, x in (("cat", 0), ("dog", 40))
+        ]
+    whole, lost = (write(tmp_path / f"{step}.json", json.dumps(rows[::step])) for step in (1, 2))
+    said = cli("compare", whole, lost, "data", "--fail-if-worse", "--json")
+    assert (said.status, said.json["worse"]) == (3, ["dog", "mAP"])
+    assert (
+        cli("compare", whole, lost, "data").status == cli("compare", lost, whole, "data", "--fail-if-worse").status == 0
+    )

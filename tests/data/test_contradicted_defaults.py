@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from boxwright import load_dataset
-from detection.data.checks.advice import mirrored_classes
+from detection.data.checks.mirroring import mirrored_classes
 from helpers import plan_of, write_voc
 
 

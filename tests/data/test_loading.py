@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, load_dataset
-from detection.config.card import ImageKey
 from detection.data.batches.sizes import choose_image_size
-from detection.data.splits.holdout import hold_out
 from helpers import boxes_by_stem, cli, load_whole, noise, public_data, write, write_voc
 
 CAT = ("cat", 11, 21, 50, 60)
@@ -67,17 +65,6 @@ def test_frames_of_one_clip_stay_together(tmp_path, group_by):
         write_voc(tmp_path, f"clip{clip}_{frame}", CAT, pixels=pixels)
     stems = held(load_dataset("voc", tmp_path, group_by=group_by, val_fraction=0.4))
     assert 0 < len(stems) == 4 * len({stem.split("_")[0] for stem in stems}) < 48
-
-
-def test_a_parents_split_outlives_another_fraction(tmp_path):
-    for number in range(20):
-        write_voc(tmp_path, str(number), CAT)
-    splits = load_dataset("voc", tmp_path).splits
-    keys, trained = (
-        [ImageKey("renamed", each.digest) for each in splits["val"]],
-        [each.digest for each in splits["train"]],
-    )
-    assert hold_out([*splits["train"], *splits["val"]], 0.9, held=keys, trained=trained)[1] == splits["val"]
 
 
 def test_classes_are_chosen_ordered_and_merged(tmp_path):

@@ -33,10 +33,10 @@ def test_one_wrong_row_among_sound_ones_is_named(fault, message):
 
 
 def test_a_row_that_has_changed_is_refused():
-    record = make_dataset(listed := rows(), rows(1)).split("train")[0]
+    record = make_dataset(listed := rows(), rows(1)).split("train")[0]  # the first row is that of validation
     record.load_image()
     listed.reverse()
-    with pytest.raises(InputError, match=r"train_rows\[0\]: its image is no longer"):
+    with pytest.raises(InputError, match=r"train_rows\[1\]: its image is no longer"):
         record.load_image()
 
 

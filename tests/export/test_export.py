@@ -16,6 +16,7 @@ from backbones.catalog import CATALOG
 from boxwright import InputError, build_models, load, load_dataset
 from detection.data.images import read_image
 from detection.export import folding, keras_file
+from detection.inference import running
 from detection.inference.runtimes.opening import open_runtime
 from detection.snapshots.files import save_snapshot
 from detection.utils.errors import RunError
@@ -222,3 +223,21 @@ def test_a_transformer_exports_at_any_size_and_in_int8_without_data(shapes, tmp_
     assert operators >= {"Erf", "MatMulInteger"}
     runtime = open_runtime(detector.export("m.tflite", quantize="int8"))
     assert runtime(np.zeros((3, 50, 90, 3), np.uint8))["boxes"].shape == (3, 100, 4)
+
+
+@pytest.mark.tensorflow
+def test_an_export_keeps_thresholds_by_class_in_its_graph(overfitted, shapes, capsys):
+    snapshot, image = load(overfitted.folder), next((shapes / "JPEGImages").glob("train*"))
+    best = snapshot(image)[0]
+    thresholds = {best.name: min(1, best.score + 0.01), None: 0.3}
+    exported = load(snapshot.export("cut.onnx", score_threshold=thresholds))
+    assert exported(image).counts == snapshot(image, score_threshold=thresholds).counts
+    assert best.name not in exported(image, score_threshold=0).counts
+    assert "built-in threshold" in capsys.readouterr().err
+    assert exported.evaluate("voc", shapes, split="train")["score_name"] == "mAP on images that it learnt"
+
+
+def test_the_cap_on_detections_is_lifted_where_it_binds(overfitted, shapes, monkeypatch):
+    monkeypatch.setattr(running, "_LEAST_SCORE_TO_LIFT", 0)  # so that a small model has enough detections
+    detector, image = load(overfitted.folder), next((shapes / "JPEGImages").glob("train*"))
+    assert len(detector(image, score_threshold=0)) > len(detector(image, score_threshold=0, max_detections=100)) == 100

@@ -6,6 +6,7 @@ import io
 import json
 import pydoc
 import re
+import shlex
 from pathlib import Path
 from typing import get_type_hints
 
@@ -192,3 +193,14 @@ def test_every_public_name_has_help():
     members = [each for owner in classes for name, each in vars(owner).items() if not name.startswith("_")]
     described = [each for each in members if callable(each) or isinstance(each, property)]
     assert all(pydoc.getdoc(each) for each in [*(getattr(boxwright, name) for name in boxwright.__all__), *described])
+
+
+def test_thresholds_by_class_are_found_printed_and_applied(colours, tmp_path):
+    write_voc(tmp_path / "data", "a", ("red", 11, 21, 60, 70), ("blue", 101, 31, 130, 50), pixels=PICTURE)
+    said = cli("evaluate", colours, "data", "--target-recall", "blue=0.95", "--target-precision", "red=0.9")
+    assert "Too few boxes to show the target: it has 1, and needs 59" in said.out
+    flags = shlex.split(said.out.splitlines()[-1])
+    counts = cli("predict", colours, "data/a.jpg", *flags, "--score-threshold", 1, "--json").json["counts"]
+    assert counts == {"red": 1, "green": 0, "blue": 1}
+    assert load(colours)(PICTURE, score_threshold={"red": 0.95}).names.tolist() == ["green", "blue"]
+    assert "Did you mean 'blue'" in cli("predict", colours, "data/a.jpg", "--score-threshold", "bleu=0.5").err

@@ -202,7 +202,7 @@ def test_a_full_disk_is_said_and_the_edit_is_saved_once_there_is_room(photos, op
     page = open_page()
     page.drag(0.1, 0.1, 0.5, 0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(store.shutil, "copyfile", full)
+        patch.setattr(store, "copy_photo", full)
         page.press(Keys.SPACE)
         page.until(lambda: "Free some space" in page.text("#banner"))
         assert (page.text("#saved"), page.text("#photo-status"), len(page.project.opened)) == ("Not saved", "open", 1)

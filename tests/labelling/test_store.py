@@ -99,7 +99,7 @@ def test_a_full_disk_or_a_kill_in_a_save_leaves_no_photo_as_background(photos, o
     project = open_project()
     save(project, "0.jpg", "accepted", CAT)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="Free some space"):
-        patch.setattr(store.shutil, "copyfile", full)
+        patch.setattr(store, "copy_photo", full)
         save(project, "1.jpg", "accepted", DOG)
     assert list(dataset()) == ["0"]
     write(Path("labels/labels/1.txt"), "1 0.25 0.1 0.5 0.2")  # as a kill between the two files leaves it

@@ -59,7 +59,11 @@ def test_markup_in_names_stays_text(tmp_path, with_images):
 
 def test_no_detections_still_make_a_report(shapes, tmp_path):
     said = cli("score", write(tmp_path / "none.json", "[]"), "voc", shapes, "--report", "--json")
-    assert (said.json["mAP"], said.json["threshold"], said.json["interval"]) == (0, None, [0, 0])
+    assert (said.json["mAP"], said.json["threshold"], said.json["interval"]) == (
+        0,
+        None,
+        [0, pytest.approx(0.154, abs=0.001)],
+    )
     assert "not found at all" in Page(tmp_path / "report.html").text
 
 

@@ -8,7 +8,7 @@ import yaml
 from backbones.hub import download
 from boxwright import InputError
 from detection.config.card import Card
-from detection.model.pretrained_heads import start_file
+from detection.config.starts import start_file
 from detection.training.planning.machine import Machine
 from detection.training.planning.request import resumed_request
 from detection.training.storage.folder import write_config

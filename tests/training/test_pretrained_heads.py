@@ -12,9 +12,10 @@ from backbones import build_backbone
 from backbones.catalog import CATALOG
 from boxwright import build_models, load, load_dataset, make_dataset, train
 from detection.config.options import ModelOptions
+from detection.config.starts import start_file
 from detection.data.images import read_image
 from detection.inference.runtimes.opening import open_runtime
-from detection.model.pretrained_heads import load_pretrained_head, start_file
+from detection.model.pretrained_heads import load_pretrained_head
 from detection.snapshots.files import load_network, save_snapshot
 from detection.training.feature_cache.frozen_backbone import maps_function
 from eval.runner import unpack

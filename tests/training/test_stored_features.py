@@ -78,7 +78,7 @@ def test_features_that_do_not_fit_the_disk_are_streamed_unless_they_were_asked_f
     assert "Add --freeze-backbone" in cli("train", "voc", shapes, *flags(TINY), "--views", 2).err
 
 
-@pytest.mark.parametrize(("seconds", "stored"), [(2, 64), (4.5, 96), (10, 160), (1000, 400)])
+@pytest.mark.parametrize(("seconds", "stored"), [(2, 64), (4.5, 128), (10, 160), (1000, 400)])
 def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shapes):
     """Of 100 images, on a clock that each 32 views move by a second."""
     records = load_dataset("voc", shapes).split("train")[:1] * 100
@@ -88,7 +88,7 @@ def test_a_timed_run_stores_the_views_that_its_time_allows(seconds, stored, shap
         len(store_views(pixels, lambda images, extent: images, Mock(), 400, 0, seconds, stopwatch, announced.append))
         == stored
     )
-    assert announced == [pytest.approx(stored, abs=32)]
+    assert announced == [pytest.approx(stored, abs=32)] * (stored >= 100)  # with fewer, it has given up
 
 
 def test_eight_bits_keep_each_channel_to_half_a_step_whatever_its_size():

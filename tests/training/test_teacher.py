@@ -96,5 +96,5 @@ def test_another_dataset_joins_training_by_class_name(tmp_path, capsys):
     labels = {record.stem: sorted(names[label] for label in record.truth.labels) for record in after.splits["train"]}
     assert (labels["a"], "leak" in labels) == (["star", "zebra"], False)
     assert labels["again"] == ["ring", "triangle"]  # the batch lists no triangles, so the earlier one stays
-    assert "1 are left out" in capsys.readouterr().err
+    assert "2 replace earlier labels" in capsys.readouterr().err
     assert plan.card.config.also == (("yolo", str(tmp_path / "batch")),)

@@ -59,6 +59,8 @@ def suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[st
     """Run greedy NMS on boxes [batch, points, 4] and scores [batch, points, classes], and pad the result."""
     _, point_count, class_count = scores.shape
     count = min(point_count * class_count, candidate_count(card.max_detections))
+    if facts.class_thresholds:
+        scores -= tf.cast(scores < card.score_floors, tf.float32)  # which is then under any floor
     scores, slots = tf.math.top_k(tf.reshape(scores, (-1, point_count * class_count)), count)
     # Runtimes break ties between equal scores differently, so NMS gets ranks.
     ranks = tf.cast(scores >= facts.score_threshold, tf.float32) * np.arange(count, 0, -1, dtype=np.float32)

@@ -8,19 +8,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from detection.data.checks.mirroring import mirrored_classes
 from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.problems import Problem
 from detection.utils import console
 from detection.utils.boxes import Size
 
-_OPPOSITES = (
-    ("h", "left", "right"),
-    ("h", r"(?<= )l$|^l(?= )", "r"),  # not alone, where they are letters of an alphabet
-    ("h", "(counter|anti) ?clockwise", "clockwise"),
-    ("v", "up", "down"),
-)
 _FEW_BOXES = 10
-_SMALL_SIDE = 8  # pixels at the input: the finest level's usual stride
+SMALL_SIDE = 8  # pixels at the input: the finest level's usual stride
 _SMALL_SHARE = 0.1
 _LARGEST_USEFUL_INPUT = 1280
 
@@ -36,19 +31,6 @@ def advise(
     if not tiled and (message := small_objects(dataset.splits.get("train", dataset.records), image_size)):
         findings.append(("objects too small", message))
     return [Problem("warning", kind, str(dataset), message) for kind, message in findings]
-
-
-def mirrored_classes(class_names: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Return by the axis of --flip two classes whose names differ only in a direction, as turn_left and turn_right."""
-    by_words = {
-        " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]+", name)).casefold(): name for name in class_names
-    }
-    return {
-        axis: (name, by_words[twin])
-        for axis, one, other in _OPPOSITES
-        for words, name in by_words.items()
-        if (twin := re.sub(one, other, words)) != words and twin in by_words
-    }
 
 
 def box_sides(records: Sequence[Record], image_size: Size | None = None) -> np.ndarray:
@@ -92,8 +74,8 @@ def _classes_without_targets(dataset: Dataset) -> Iterator[tuple[str, str]]:
     ignored = np.concatenate([np.zeros(0, bool), *(each.ignored for each in targets)])
     if names := [dataset.class_names[label] for label in np.setdiff1d(labels[ignored], labels[~ignored])]:
         message = (
-            f"every box of {console.some(names, 8)} is a crowd, difficult or ignored, so none is learnt. If they are "
-            "single objects, clear that flag: some tools set iscrowd on every mask that was painted."
+            f"every training box of {console.some(names, 8)} is a crowd, difficult or ignored, so none is learnt. If "
+            "they are plain objects, clear that flag."
         )
         yield "classes without targets", message
 
@@ -101,9 +83,9 @@ def _classes_without_targets(dataset: Dataset) -> Iterator[tuple[str, str]]:
 def small_objects(records: Sequence[Record], image_size: Size) -> str | None:
     """Return what to do where many boxes are too small to see at this input size."""
     sides = box_sides(records, image_size)
-    if not len(sides) or (share := np.mean(sides < _SMALL_SIDE)) <= _SMALL_SHARE:
+    if not len(sides) or (share := np.mean(sides < SMALL_SIDE)) <= _SMALL_SHARE:
         return None
-    needed = math.ceil(max(image_size) * _SMALL_SIDE / max(np.quantile(sides, _SMALL_SHARE), 1e-3) / 32) * 32
+    needed = math.ceil(max(image_size) * SMALL_SIDE / max(np.quantile(sides, _SMALL_SHARE), 1e-3) / 32) * 32
     native = np.median([max(record.size) for record in records if record.size])
     remedy = "--min-stride 4"
     if needed <= min(native + 31, _LARGEST_USEFUL_INPUT):
@@ -114,4 +96,4 @@ def small_objects(records: Sequence[Record], image_size: Size) -> str | None:
         remedy = f"--image-size {math.ceil(native / 32) * 32} with --min-stride 4"
     if remedy != "--tile" and native >= 1.5 * max(image_size):
         remedy += ", or --tile"
-    return f"at {image_size}, {share:.0%} of the boxes are under {_SMALL_SIDE} px. Try {remedy}."
+    return f"at {image_size}, {share:.0%} of the boxes are under {SMALL_SIDE} px. Try {remedy}."

@@ -1,16 +1,57 @@
 """Boxes in the wrong unit or form, which are errors, and single bad boxes, which are repaired for training."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from detection.data.dataset import Dataset, Record
+from detection.data.dataset import Dataset, Record, box_count
 from detection.data.problems import Problem
+from detection.utils.boxes import Size
 
 # A box may stick out by this many pixels through rounding alone; it is clipped without a word.
 _ROUNDING = 0.51
+_SAME_SHAPE, _TELLING_BOXES, _PLACEHOLDER_SIDE = 0.02, 20, 32
 _WRITTEN_AS = {"xywh": "x, y, width, height", "xyxy": "xmin, ymin, xmax, ymax"}
+
+
+def adopt_sizes(dataset: Dataset, sizes: Mapping[Record, Size]) -> Iterator[Problem]:
+    """Give the records their images' true sizes. Boxes that were drawn at another size are scaled, or refused."""
+    differing = {
+        record: record.size
+        for record, size in sizes.items()
+        if record.size and len(record.truth) and np.abs(np.subtract(record.size, size)).max() > 1
+    }
+    # Tools that resize an image and its boxes often forget the stated size. Chance would not fit so many boxes in.
+    shrunk = [record for record, stated in differing.items() if math.prod(stated) > 1.5 * math.prod(sizes[record])]
+    is_stale = box_count(shrunk) >= _TELLING_BOXES and all(_fit(record, sizes[record]) for record in shrunk)
+    stale = set(shrunk if is_stale else ())
+    for record, stated in differing.items():
+        file, scale = dataset.relative(record.source), np.divide(sizes[record], stated)
+        fact = f"states {stated} for {record.name}, which is {sizes[record]}."
+        if record in stale or max(stated) < _PLACEHOLDER_SIDE or not _fit(record, stated):
+            yield Problem(
+                "warning",
+                "stated size differs",
+                file,
+                f"{fact} The boxes are taken as pixels of the image as it is.",
+                record.name,
+            )
+        elif math.isclose(*scale, rel_tol=_SAME_SHAPE):
+            record.truth = record.truth.with_boxes(record.truth.boxes * np.tile(scale, 2))
+            yield Problem("repair", "boxes scaled with their image", file, fact, record.name)
+        else:
+            remedy = (
+                "It may have been cropped, turned or stretched. Restore it; or, if the boxes fit, correct the size."
+            )
+            yield Problem("error", "stated size differs", file, f"{fact} {remedy}", record.name)
+    for record, size in sizes.items():
+        record.size = size
+
+
+def _fit(record: Record, size: Size) -> bool:
+    return bool((record.truth.boxes[:, 2:] <= 1.02 * np.array(size) + 1).all())
 
 
 def check_boxes(dataset: Dataset, records: Sequence[Record]) -> Iterator[Problem]:

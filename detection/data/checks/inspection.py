@@ -6,15 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from detection.data.dataset import Record
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
 from detection.data.images import THUMBNAIL_SIDE, ImageFacts, decode_image
 from detection.data.problems import BadFileError
 from detection.utils import console
+from detection.utils.privacy import cache_folder
 
-_CACHE_FILE = "images-2.sqlite"  # a change to ImageFacts or to the decoder takes a new number
+_CACHE_FILE = "images-3.sqlite"  # a change to ImageFacts or to the decoder takes a new number
 _TABLE = (
     "CREATE TABLE IF NOT EXISTS images (file PRIMARY KEY, stamp, width, height, orientation, digest, thumbnail, note)"
 )
@@ -52,7 +51,7 @@ def facts_of(records: Sequence[Record]) -> dict[Record, ImageFacts]:
 
 
 def _open_cache() -> sqlite3.Connection:
-    cache = sqlite3.connect(user_cache_path("boxwright", ensure_exists=True) / _CACHE_FILE)
+    cache = sqlite3.connect(cache_folder() / _CACHE_FILE)
     cache.execute(_TABLE)
     return cache
 
@@ -74,6 +73,7 @@ def _stamp(path: str) -> str:
 def _inspect(path: str) -> ImageFacts | BadFileError:
     try:
         content = read_bytes(path, MAX_DATASET_FILE_BYTES)
-        return ImageFacts.of(decode_image(content, at_least=2 * THUMBNAIL_SIDE), content)
+        # A JPEG's reduced size is rounded up. At a smaller one, that would shift the thumbnail against a copy's.
+        return ImageFacts.of(decode_image(content, at_least=8 * THUMBNAIL_SIDE), content)
     except BadFileError as error:
         return BadFileError(str(error))  # without the traceback, which would keep the file's bytes alive

@@ -298,7 +298,7 @@ def _link_or_copy(source: str, target: str) -> None:
     try:
         Path(target).hardlink_to(source)
     except OSError:  # such as on exFAT
-        shutil.copyfile(source, target)
+        shutil.copy(source, target)
 
 
 _LOSSES = {"difficult": "COCO has no difficult flag: {} are written as crowds, which scoring also ignores"}

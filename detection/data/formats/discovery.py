@@ -50,6 +50,7 @@ def read_dataset(
     images: str | Path | None = None,
     need_images: bool = True,
     find_images: bool = True,
+    bare_is_background: bool = False,
 ) -> Dataset:
     """Read the labels. Without `need_images`, a missing image is no error; without `find_images`, none is sought."""
     format = format_named(dataset_format)
@@ -63,6 +64,7 @@ def read_dataset(
     reading = Reading(
         files, None if path.is_dir() else path.as_posix(), need_images=need_images, find_images=find_images
     )
+    reading.bare_is_background = bare_is_background
     format.read(reading)
     if not reading.records:
         raise InputError(_why_nothing_was_found(format, path, reading))

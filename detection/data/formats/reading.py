@@ -37,6 +37,7 @@ class Reading:
         self.chosen_file = chosen_file  # where DATA is a file, not a folder
         self.need_images = need_images
         self.find_images = need_images or find_images  # without them, a report has no pictures
+        self.bare_is_background = False  # whether an image without a label file is that, however many there are
         self.labels: dict[str, int] = {}  # class name -> the number that records use so far
         self.classes_are_declared = False  # if not, their order is only that of first sight
         self.records: list[Record] = []
@@ -86,6 +87,7 @@ class Reading:
         record = Record(
             name=self.files.relative(name), path=path, source=source, truth=_NO_BOXES, places=_NO_PLACES, size=size
         )
+        record.root = self.files.root
         self.records.append(record)
         if split:
             self.splits[split].append(record)

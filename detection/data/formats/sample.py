@@ -7,13 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from detection.data.dataset import Record
 from detection.data.formats.convert import write_dataset
 from detection.data.formats.table import WRITERS, format_named
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
+from detection.utils.privacy import cache_folder
 from detection.utils.storage import explained_write_errors
 from eval.geometry import area, intersection
 from eval.instances import Instances
@@ -30,7 +30,7 @@ def sample_dataset(dataset_format: str) -> Path:
     """Return its folder in the user's cache; it is drawn on first use."""
     if format_named(dataset_format).writer is None:
         raise InputError(f"DATA is missing. The built-in sample exists as {', '.join(WRITERS)} only.")
-    folder = user_cache_path("boxwright") / _FOLDER / dataset_format
+    folder = cache_folder() / _FOLDER / dataset_format
     with explained_write_errors(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
 from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
+from detection.utils.privacy import copy_photo
 from eval.instances import Instances
 
 Splits = Mapping[str, Sequence[Record]]
@@ -75,7 +75,7 @@ def copy_images(records: Sequence[Record], folder: Path, stems: UniqueStems) -> 
     for record in console.progress(records, folder.name):
         suffix = suffix_of(record.name)
         file_name = stems.take(record.stem) + (suffix if suffix in IMAGE_SUFFIXES else ".jpg")
-        shutil.copyfile(record.path or record.name, folder / file_name)
+        copy_photo(Path(record.path or record.name), folder / file_name)
         model = "a model" if record.model_labelled else ""
         images.append(Labelled(file_name, record.size or Size(0, 0), record.targets, model))
     return images

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -186,19 +186,8 @@ def _assign_splits(reading: Reading, layouts: list[Layout]) -> None:
     if listed.get("val") and listed.get("val") == listed.get("train"):
         del listed["val"]  # a common way to say that there is no validation split
 
-    # In YOLO, an image without a label file is background.
-    folders = {posixpath.dirname(path) for path in by_image}
-    named = {path for paths in listed.values() for path in paths}
-    bare = [each for each in files.images if each not in by_image]
-    bare = [each for each in bare if each in named or posixpath.dirname(each) in folders]
-    for path in bare:
-        by_image[path] = reading.add_found(path, path, files.split_of(posixpath.dirname(path)))
-    if bare:
-        names = console.some(map(files.relative, bare))
-        message = f"{console.count(len(bare), 'image')} without a label file, taken as background: {names}"
-        reading.report("warning", "images without labels", str(files.root), message)
-
-    claimed = {by_image[path] for path in named if path in by_image}
+    by_image |= _add_backgrounds(reading, by_image, listed)
+    claimed = {by_image[path] for paths in listed.values() for path in paths if path in by_image}
     splits: dict[str, list[Record]] = defaultdict(list)
     for split, members in reading.splits.items():
         for record in members:
@@ -211,6 +200,30 @@ def _assign_splits(reading: Reading, layouts: list[Layout]) -> None:
     for path, (split, images) in lists.items():
         reading.parts[split][stem_of(path)] += [by_image[image] for image in images if image in by_image]
     reading.list_names += named_lists
+
+
+def _add_backgrounds(reading: Reading, labelled: Collection[str], listed: dict[str, list[str]]) -> dict[str, Record]:
+    """In YOLO, an image without a label file is background. Where most of a split are such, they are unlabelled."""
+    files, folders = reading.files, {posixpath.dirname(path) for path in labelled}
+    stated = {path: split for split, paths in listed.items() for path in paths}
+    by_split: dict[str | None, list[str]] = defaultdict(list)
+    for path in files.images:
+        if path in stated or posixpath.dirname(path) in folders:
+            by_split[stated.get(path) or files.split_of(posixpath.dirname(path))].append(path)
+    backgrounds = {}
+    for paths in by_split.values():
+        bare = [path for path in paths if path not in labelled]
+        for path in bare:
+            if 2 * len(bare) > len(paths) and not reading.bare_is_background:
+                message = "is left out as unlabelled, like most beside it. If it is background, give it an empty .txt."
+                reading.report("warning", "image without labels", path, message)
+            else:
+                backgrounds[path] = reading.add_found(path, path, files.split_of(posixpath.dirname(path)))
+    if backgrounds:
+        names = console.some(map(files.relative, backgrounds))
+        message = f"{console.count(len(backgrounds), 'image')} without a label file, taken as background: {names}"
+        reading.report("warning", "images without labels", str(files.root), message)
+    return backgrounds
 
 
 def _images_of(reading: Reading, layout: Layout, split: str, entries: list[str]) -> list[str]:
@@ -266,8 +279,6 @@ def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> 
         stems = UniqueStems(YOLO_LISTS)
         _write_rows(copy_images(records, folder / "images" / split, stems), folder / "labels" / split)
     settings: dict[str, object] = {split: f"images/{split}" for split in splits}
-    if "val" not in splits and "train" in splits:  # Ultralytics insists on one; this is how its users say "none"
-        settings["val"] = settings["train"]
     settings["names"] = dict(enumerate(class_names))
     write_file(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
 

@@ -1,20 +1,23 @@
 """From FORMAT and DATA, or a dataset that was given in Python, to checked splits that are ready to use."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from detection.config.card import Card
 from detection.config.options import ROWS_FORMAT, DataOptions
+from detection.data.checks.inspection import facts_of
 from detection.data.checks.run import check
 from detection.data.dataset import Dataset, Record, box_count, unique
 from detection.data.formats.discovery import read_dataset
 from detection.data.formats.sample import sample_dataset
+from detection.data.likeness import copies_among, name_scenes
 from detection.data.problems import Problem, summarize
 from detection.data.splits.additions import add_dataset, mark_listed_classes
 from detection.data.splits.classes import choose_classes, parse_classes, put_first
-from detection.data.splits.holdout import find_again, hold_out
 from detection.data.splits.names import usual_split_name
+from detection.data.splits.splitter import split, split_again
 from detection.utils import console
 from detection.utils.errors import InputError
 
@@ -23,7 +26,12 @@ _WARNING_EXAMPLES = 3
 
 
 def load_for_training(
-    options: DataOptions, rows: Dataset | None = None, parent: Card | None = None, *, other_splits: bool = False
+    options: DataOptions,
+    rows: Dataset | None = None,
+    parent: Card | None = None,
+    *,
+    is_own: bool = False,
+    other_splits: bool = False,
 ) -> Dataset:
     """Return the checked splits "train" and "val", the second held out if need be.
 
@@ -31,10 +39,15 @@ def load_for_training(
         options: Those that name the data and choose its splits and classes. Without DATA, it is the built-in sample.
         rows: What `read_rows` gave, in place of FORMAT and DATA.
         parent: An earlier model, whose classes keep their order and whose held-out images stay held out.
+        is_own: Whether this is the dataset of `parent` itself, which then has the splits that it had.
         other_splits: Also keep the others, such as "test". An error in one shows only when it is asked for.
     """
     data = None if rows else options.data or sample_dataset(options.format)
-    dataset = rows.copy() if rows else read_dataset(options.format, data, images=options.images)
+    # A stored run keeps its images, also those that would now be taken for unlabelled.
+    as_stored = bool(is_own and parent and parent.left_out is None)
+    dataset = (
+        rows.copy() if rows else read_dataset(options.format, data, images=options.images, bare_is_background=as_stored)
+    )
     train_name, used = _choose_splits(dataset, options)
     others = {
         name: members for name, members in dataset.splits.items() if other_splits and name not in ("train", "val")
@@ -53,14 +66,9 @@ def load_for_training(
     others = {name: _checked_apart(dataset, name, members, problems, options) for name, members in others.items()}
     dataset.splits = without_bad_files(dataset, used, problems, skip=options.skip_bad_files)
     dataset.problems = problems
-    if "val" not in used:
-        hold_out_validation(dataset, options, parent)
-    elif parent and (held := set(find_again(dataset.splits["train"], parent.held_out))):
-        dataset.splits["train"] = [record for record in dataset.splits["train"] if record not in held]
-        console.say(f"Not training on {console.count(len(held), 'image')} that the earlier model held out.")
     dataset.reserved = reserved
+    add_and_split(dataset, added, options, parent, is_own=is_own)
     dataset.splits |= others
-    add_other_datasets(dataset, added, options, parent)
     if not any((~record.targets.ignored).any() for record in dataset.splits["train"]):
         raise InputError(f"The training images of {dataset} have no boxes. Label some, or check --train-split.")
     dataset.records = unique(record for members in dataset.splits.values() for record in members)
@@ -73,27 +81,57 @@ def load_run_dataset(card: Card, data: str | Path | None = None) -> Dataset:
     if options.has_no_labels or not options.format:
         raise InputError("The model has no labelled dataset of its own.")
     with console.muted():
-        return load_for_training(options, parent=card)
+        return load_for_training(options, parent=card, is_own=True)
 
 
 def read_other_datasets(options: DataOptions) -> list[Dataset]:
     return [read_dataset(format, data) for format, data in options.also or ()]
 
 
-def add_other_datasets(dataset: Dataset, others: Sequence[Dataset], options: DataOptions, parent: Card | None) -> None:
-    """Add the training images of each dataset of --also. Where validation is a share of the labels, it grows too."""
-    val_fraction = options.val_fraction if dataset.held_out and not options.has_no_labels else 0
+def add_and_split(
+    dataset: Dataset, others: Sequence[Dataset], options: DataOptions, parent: Card | None, *, is_own: bool
+) -> None:
+    """Add the training images of each dataset of --also, and then split the whole."""
+    merged = [choice.partition("=")[0] for choice in options.classes or () if "+" in choice]
     for other in others:
         if not options.unlisted_as_background:
             mark_listed_classes(other)
         if options.classes:
             choose_classes(other, options.classes, must_exist=False)
         splits = {"train": other.split(name := _training_split(other))}
-        splits = without_bad_files(other, splits, check(other, splits, also=[name]), skip=options.skip_bad_files)
-        add_dataset(dataset, other, splits["train"], val_fraction, parent)
+        records = without_bad_files(other, splits, check(other, splits, also=[name]), skip=options.skip_bad_files)[
+            "train"
+        ]
+        if is_own and parent and parent.left_out is None:  # it did not record which of them it left out
+            held = {key.digest for key in parent.held_out}.difference(each.digest for each in dataset.splits["train"])
+            used = held.union(parent.trained_on)
+            records = [record for record in records if record.digest in used]
+        add_dataset(dataset, other, records, merged)
         dataset.skipped += [f"{other.root}/{file}" for file in other.skipped]
+    records = [record for members in dataset.splits.values() for record in members]
+    if others:
+        name_scenes(facts_of(records), options.group_by)
     if parent:
         put_first(dataset, [name for name in parent.class_names if name in dataset.class_names])
+    if is_own and parent and not {record.digest for record in records}.isdisjoint(parent.trained_on):
+        split_again(dataset, parent)
+    else:
+        split(dataset, options, parent, learnt_by(parent, records, dataset) if parent else ())
+
+
+def learnt_by(card: Card, records: Sequence[Record], dataset: Dataset) -> set[Record]:
+    """Return those of a dataset's records that a model or its parents trained on, also as another copy."""
+    trained = set(card.trained_on)
+    learnt = {record for record in records if record.digest in trained}
+    if trained and dataset.root and card.config.data and not is_own_data(card, dataset.root):
+        with suppress(InputError):  # without its dataset, only identical files can be told
+            originals = [each for each in load_run_dataset(card).records if each.digest in trained]
+            learnt |= copies_among([record for record in records if record not in learnt], originals)
+    return learnt
+
+
+def is_own_data(card: Card, data: str | Path) -> bool:
+    return bool(card.config.data) and Path(card.config.data or "").resolve() == Path(data).expanduser().resolve()
 
 
 def _checked_apart(
@@ -172,6 +210,8 @@ def describe(dataset: Dataset) -> str:
     lines = [f"Found {kind}{place}: {'; '.join(sizes)}", classes]
     if unchecked := sum(record.model_labelled for record in dataset.records):
         lines.append(f"Only model-labelled, and not yet checked: {console.count(unchecked, 'image')}")
+    if empty := sum(not len(record.truth) for record in dataset.splits.get("train", ())):
+        lines.append(f"Without a box, and so learnt as background: {console.count(empty, 'image')}")
     return "\n".join(lines)
 
 
@@ -214,15 +254,3 @@ def _adopt_validation_data(dataset: Dataset, options: DataOptions, val_data: str
         for each in other.problems
     ]
     return records
-
-
-def hold_out_validation(dataset: Dataset, options: DataOptions, parent: Card | None) -> None:
-    held, trained = (parent.held_out, parent.trained_on) if parent else ((), ())
-    training, validation = hold_out(dataset.splits["train"], options.val_fraction, held=held, trained=trained)
-    total = len(training) + len(validation)
-    dataset.splits, dataset.held_out = {"train": training, "val": validation}, bool(validation)
-    if validation:
-        console.say(
-            f"There is no validation split, so {len(validation):,} of {total:,} images are held out "
-            f"(--val-fraction {options.val_fraction:g}). The snapshot remembers which."
-        )

@@ -9,9 +9,9 @@ from detection.data.checks.run import check
 from detection.data.dataset import Dataset, Record, class_counts
 from detection.data.formats.discovery import read_dataset
 from detection.data.splits.classes import choose_classes, put_first, spelled_like
-from detection.data.splits.holdout import find_again
-from detection.data.splits.loading import load_run_dataset, without_bad_files
+from detection.data.splits.loading import is_own_data, learnt_by, load_run_dataset, without_bad_files
 from detection.data.splits.names import usual_split_name
+from detection.data.splits.splitter import find_again
 from detection.utils import console
 from detection.utils.errors import InputError
 
@@ -20,6 +20,7 @@ class Selection(NamedTuple):
     dataset: Dataset
     split: str
     records: list[Record]
+    learnt: set[Record]  # those of them that a model trained on
 
 
 def select(
@@ -77,17 +78,39 @@ def select(
     records = without_bad_files(dataset, {name: records}, relevant, skip=skip_bad_files)[name]
     if not records:
         raise InputError(f"The split {name!r} of {dataset} has no images. Choose another with --split.")
+    learnt = {record for card in cards for record in learnt_by(card, records, dataset)}
+    # A run that was told to validate on its training images has named that split.
+    if split is None and not (card and card.config.val_split == name and len(learnt) == len(records)):
+        records, learnt = _fair_part(records, learnt), set()
     console.say(f"Split: {name} ({console.count(len(records), 'image')})")
-    for trained in (set(each.trained_on) for each in cards):
-        if seen := sum(record.digest in trained for record in records):
-            console.warn(f"The model was trained on {seen:,} of these {len(records):,} images, which flatters its mAP.")
-    return Selection(dataset, name, records)
+    if learnt:
+        console.warn(
+            f"The model was trained on {len(learnt):,} of these {len(records):,} images, which flatters its mAP."
+        )
+    if name == "held-out" and len(holders) == 1 and (missing := len(set(holders[0].held_out)) - len(records)) > 0:
+        console.say(f"{missing:,} more images that the model held out were not found here, such as those of --also.")
+    return Selection(dataset, name, records, learnt)
+
+
+def _fair_part(records: list[Record], learnt: set[Record]) -> list[Record]:
+    """Leave out what a model has learnt; and what no person has checked, unless that is all."""
+    unseen = [record for record in records if record not in learnt]
+    if not unseen:
+        raise InputError(
+            f"The model was trained on all of these {console.count(len(records), 'image')}. Give others, or score "
+            "them anyway by naming their split: --split."
+        )
+    checked = [record for record in unseen if not record.model_labelled] or unseen
+    if learnt:
+        console.say(f"Leaving out {console.count(len(learnt), 'image')} that the model was trained on.")
+    if len(checked) < len(unseen):
+        console.say(f"Leaving out {console.count(len(unseen) - len(checked), 'model-labelled image')}.")
+    return checked
 
 
 def _with_added_data(data: str | Path, cards: Sequence[Card]) -> Dataset | None:
     """Return a run's whole dataset, where `data` is its own and it added others, which have a share in validation."""
-    place = Path(data).expanduser().resolve()
-    own = [card for card in cards if card.config.also and Path(card.config.data or "").resolve() == place]
+    own = [card for card in cards if card.config.also and is_own_data(card, data)]
     try:
         return load_run_dataset(max(own, key=lambda card: len(card.held_out))) if own else None
     except InputError as error:
@@ -96,7 +119,7 @@ def _with_added_data(data: str | Path, cards: Sequence[Card]) -> Dataset | None:
 
 
 def _held_out_and_unseen(records: list[Record], cards: Sequence[Card], *, must_share: bool) -> list[Record]:
-    """Return those that one model held out and none trained on. An export knows only what it held out."""
+    """Return those that one model held out and none trained on. An older export knows only the former."""
     each_held = [(held, set(card.trained_on)) for card in cards if (held := set(find_again(records, card.held_out)))]
     shared = [
         record

@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.checks.duplicates import resembling
 from detection.data.checks.inspection import facts_of
 from detection.data.dataset import Dataset, Record
+from detection.data.likeness import copies_among, name_scenes
 from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
 from eval.instances import Instances
 
-_bare_record = partial(Record, source="", truth=Instances.of([], []), places=np.zeros(0, np.int32))
+bare_record = partial(Record, source="", truth=Instances.of([], []), places=np.zeros(0, np.int32))
 
 
 def records_of_files(paths: Iterable[str], *, skip_bad_files: bool) -> list[Record]:
     """Return a record with the size and digest of each image. Of identical files, one is kept."""
-    records = [_bare_record(name=path, path=path) for path in paths]
+    records = [bare_record(name=path, path=path) for path in paths]
     facts = facts_of(records)
     if bad := [record.name for record in records if record not in facts]:
         message = f"{console.count(len(bad), 'unlabelled image')} cannot be read: {console.some(bad)}."
@@ -41,14 +41,14 @@ def take_unlabelled_files(dataset: Dataset) -> list[str]:
 
 def without_known_images(records: Sequence[Record], dataset: Dataset) -> list[Record]:
     """Leave out what is labelled already, and what would give validation or test images away; and say how many."""
-    labelled = {record.digest for record in dataset.splits["train"]}
-    new = facts_of([record for record in records if record.digest not in labelled])
-    leaks = resembling(list(new.values()), list(facts_of([*dataset.splits["val"], *dataset.reserved]).values()))
-    if leaks.any():
-        count = console.count(int(leaks.sum()), "unlabelled image")
+    training, scored = dataset.splits["train"], [*dataset.splits["val"], *dataset.reserved]
+    name_scenes(facts_of([*training, *scored, *records]), None)
+    unseen_scenes = {record.scene for record in scored} - {record.scene for record in training}
+    leaks = copies_among(records, scored) | {record for record in records if record.scene in unseen_scenes}
+    labelled = copies_among([record for record in records if record not in leaks], training)
+    if leaks:
+        count = console.count(len(leaks), "unlabelled image")
         console.say(f"Leaving out {count}: validation or test images, or near-duplicates of those.")
-    if len(new) < len(records):
-        console.say(
-            f"Leaving out {console.count(len(records) - len(new), 'unlabelled image')} that DATA has labels for."
-        )
-    return [record for record, is_leak in zip(new, leaks, strict=True) if not is_leak]
+    if labelled:
+        console.say(f"Leaving out {console.count(len(labelled), 'unlabelled image')} that DATA has labels for.")
+    return [record for record in records if record not in leaks and record not in labelled]

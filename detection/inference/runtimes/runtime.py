@@ -11,6 +11,7 @@ import numpy as np
 
 from detection.backend.host_nms import suppress
 from detection.config.card import Card
+from detection.config.options import DEFAULT_MAX_DETECTIONS
 from detection.data.splits.classes import prompts_in
 from detection.inference.runtimes.ready import READY
 from detection.snapshots.files import CustomObjects
@@ -71,6 +72,12 @@ class Runtime:
         """Load the model now, so that a failure comes before any output is made."""
         with self._lock:
             _ = self._function
+
+    @property
+    def has_open_cap(self) -> bool:
+        """Whether it can be given room for more detections, and was not limited to a few on purpose."""
+        is_built_in = self.card.export.nms if self.card.export else self.load_network is None
+        return not (is_built_in or self.card.max_detections < DEFAULT_MAX_DETECTIONS)
 
     @property
     def fixed_size(self) -> Size | None:

@@ -31,7 +31,7 @@ _MOST_BYTES = 20 * 2**30
 _PASSES_FOR_A_VIEW = 6  # computing a view costs about as much as training on it this often
 _MOST_VIEWS = 16
 # Of the time that is left: a first view of each image may take this much, and all views together this much.
-_FIRST_VIEW_SHARE, _VIEWS_SHARE = 0.65, 0.45
+_FIRST_VIEW_SHARE, _VIEWS_SHARE = 0.8, 0.45
 _FIXED_SECONDS = 12  # for compiling the step and ending the run, which neither views nor steps can use
 _TIMED_CHUNKS = 2  # the pace is known after so many, since the first one compiles
 _CHUNK, _GROUP = 32, 4  # so many views are sorted by their shape, and go through the backbone in such groups
@@ -43,6 +43,7 @@ def cache_features(trainer: "Trainer", pixels: TrainingBatches, held: ExitStack)
     is_new = state.training_began is None
     if not (count := _views_for_each_image(trainer, images) * images if is_new else state.stored_views):
         return None
+    count = max(count, images)  # an older state may have fewer
     backbone = FrozenBackbone(trainer.model.network.backbone, pixels.image_size, on_cpu=not trainer.strategy.on_gpu)
     began = stopwatch.elapsed
     store = held.enter_context(closing(FeatureStore(trainer.folder, backbone.layout)))
@@ -76,17 +77,15 @@ def cache_features(trainer: "Trainer", pixels: TrainingBatches, held: ExitStack)
     views = store_views(
         pixels, in_training_precision, store, min(count, fitting), config.workers, seconds, stopwatch, announce
     )
+    if len(views) < images:
+        console.say("There is no time to store a view of every image, so features are computed at every step.")
+        return None
     state.stored_views = len(views)
     if config.verbose:
         taken = stopwatch.elapsed - began
         console.say(f"Stored {len(views):,} views of {console.count(images, 'image')} in {taken:.0f} s.")
     if not is_new:  # the schedule goes on where it was
         stopwatch.elapsed = began
-    if len(views) < images:
-        console.warn(
-            f"The time allows training on only {len(views):,} of the {images:,} images. A resumed run keeps to those: "
-            "for all, start a new run with a higher --time-limit."
-        )
     with trainer.strategy.scope():
         model = trainer.model.with_backbone(backbone.unflattening())
     batches = FeatureBatches(pixels, store, views, channel_dropout=backbone_spec(config.backbone).channel_dropout)
@@ -119,7 +118,10 @@ def store_views(
     stopwatch: Stopwatch,
     announce: Callable[[int], None],
 ) -> list[StoredView]:
-    """Store up to `count` views, and fewer where they would take too much of `seconds`. `announce` gets an estimate."""
+    """Store up to `count` views, and fewer where they would take too much of `seconds`.
+
+    It gives up as soon as it is clear that not every image would get one. Otherwise, `announce` gets an estimate.
+    """
     views: list[StoredView] = []
     times, images, total = [stopwatch.elapsed], len(pixels.indices), count if seconds == math.inf else None
     samples = iter(console.progress(map_ahead(pixels.view, range(count), workers), "Views stored", total))
@@ -131,10 +133,10 @@ def store_views(
         times.append(stopwatch.elapsed)
         if len(times) - 1 == min(math.ceil(count / _CHUNK), _TIMED_CHUNKS):
             possible = seconds * len(chunk) / max(times[-1] - times[-2], 1e-3)
-            announce(
-                round(min(count, max(len(views), min(images, _FIRST_VIEW_SHARE * possible), _VIEWS_SHARE * possible)))
-            )
-        if times[-1] - times[0] > seconds * (_FIRST_VIEW_SHARE if len(views) < images else _VIEWS_SHARE):
+            if len(views) < images and _FIRST_VIEW_SHARE * possible < images:
+                break
+            announce(round(min(count, max(len(views), images, _VIEWS_SHARE * possible))))
+        if len(views) >= images and times[-1] - times[0] > seconds * _VIEWS_SHARE:
             break
     return views
 

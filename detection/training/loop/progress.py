@@ -53,7 +53,8 @@ def announce(plan: Plan, state: TrainerState, strategy: Strategy, folder: Path |
 
 
 class Progress:
-    def __init__(self, config: Config, state: TrainerState, schedule: Schedule) -> None:
+    def __init__(self, config: Config, state: TrainerState, schedule: Schedule, score_name: str) -> None:
+        self._score_name = score_name
         self._config, self._state, self._schedule = config, state, schedule
         self._bar: tqdm | None = None
         self._began = time.monotonic()
@@ -93,7 +94,7 @@ class Progress:
         parts = [f"{key} {row[key]:.3f}" for key in ("loss", "val_loss") if key in row]
         if "mAP" in row:
             partial = ", partial" if "partial" in row else ""
-            parts.append(f"{self._config.score_name} {row['mAP']:.4f} ({self._config.protocol}{partial})")
+            parts.append(f"{self._score_name} {row['mAP']:.4f} ({self._config.protocol}{partial})")
         parts.append(f"{row['seconds']:.0f} s")
         if not math.isnan(row["images_per_second"]):
             waiting = stats.wait_seconds / stats.step_seconds

@@ -30,9 +30,9 @@ class ValidationShard:
 
     def __init__(self, plan: Plan, strategy: Strategy, interrupts: Interrupts) -> None:
         config, card, records = plan.config, plan.card, plan.dataset.splits["val"]
-        # --validation-steps takes the same images every time, spread over the split.
-        count = config.validation_steps and config.validation_steps * config.batch_size
-        self.records = [records[index] for index in np.sort(np.random.default_rng(0).permutation(len(records))[:count])]
+        self.records = (
+            part_of(records, config.validation_steps * config.batch_size) if config.validation_steps else records
+        )
         self.is_partial = config.evaluation and len(self.records) < len(records)
         self.class_names, batch_size = card.class_names, config.batch_size // strategy.replicas
         self.batches, self.whole_split = (
@@ -89,6 +89,18 @@ class ValidationShard:
             key: ImageResult(record.truth, Instances.detected(part[:, 1:5], part[:, 5], part[:, 6]))
             for (record, key), part in zip(keys.items(), by_image, strict=True)
         }
+
+
+def part_of(records: Sequence[Record], count: int) -> list[Record]:
+    """Return the same `count` images every time, spread over the split. It takes more only to have every class."""
+    order, covered, needed = np.random.default_rng(0).permutation(len(records)).tolist(), set[int](), []
+    for index in order:
+        truth = records[index].truth
+        if not covered.issuperset(labels := truth.labels[~truth.ignored].tolist()):
+            covered.update(labels)
+            needed.append(index)
+    chosen = list(dict.fromkeys(needed + order))[: max(count, len(needed))]
+    return [records[index] for index in sorted(chosen)]
 
 
 def validation_loss(plan: Plan, model: TrainingModel, records: Sequence[Record]) -> Callable[[], float] | None:

@@ -29,7 +29,7 @@ class Watchers(ExitStack):
             self.callback(logger.close)
         self._progress = None
         if self._folder and self._config.verbose:
-            self._progress = Progress(self._config, trainer.state, trainer.schedule)
+            self._progress = Progress(self._config, trainer.state, trainer.schedule, trainer.plan.score_name)
             self.callback(self._progress.close)
 
     def after_step(self, logs: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Everything that is decided, and can be refused, before a model is built."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +15,16 @@ from detection.backend.cluster import Worker
 from detection.config.card import Card, ImageKey
 from detection.config.options import OWN_BACKBONE, Config, StoredOptions
 from detection.config.parsing import exact_size
+from detection.config.starts import photos_of_start
 from detection.data.bands import PIXEL_RULE
 from detection.data.batches.augment import Augmentation
 from detection.data.batches.training import TrainingBatches, augmented_share, repeated_indices
 from detection.data.checks.advice import advise
-from detection.data.dataset import Dataset
+from detection.data.dataset import Dataset, target_counts
 from detection.data.problems import summarize
 from detection.data.splits.additions import describe_unlisted
 from detection.data.splits.loading import describe, load_for_training
+from detection.data.splits.score_names import score_name
 from detection.training.planning import refusals
 from detection.training.planning.machine import Machine, start_on_devices
 from detection.training.planning.request import Request, make_request, resumed_request
@@ -61,6 +64,10 @@ class Plan:
         unnamed = "taught" if self.config.has_no_labels else "sample" if self.dataset.root else "rows"
         data = Path(self.config.data).resolve().stem if self.config.data else unnamed
         return f"{data}_{self.config.backbone}"
+
+    @cached_property
+    def score_name(self) -> str:
+        return score_name(self.card, self.dataset.splits["val"])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -122,11 +129,20 @@ def make_plan(
     if request.options.teacher:
         start_on_devices(request.options.devices, enable_onednn=owns_process and request.options.batch_size >= 2)
         teaching = Teaching(request.options, folder if resumed and resumed.config.teacher else None)
-    dataset = _load_dataset(request, parts.rows, teaching)
+    dataset = _load_dataset(request, parts.rows, teaching, is_resumed=bool(resumed))
 
     config, reasons = resolve(request, DataFacts.of(dataset), machine)
     refusals.refuse_nothing_to_score(config, dataset)
     card = with_images(make_card(config, dataset.class_names, request.earlier), dataset)
+    if resumed:
+        card = replace(card, left_out=resumed.left_out, kept_classes=resumed.kept_classes)
+    else:
+        refusals.refuse_classes_of_crowds(dataset)
+        card = replace(card, kept_classes=_classes_without_boxes(card, request.earlier))
+    if teaching:
+        card = replace(card, teacher_learnt=(*card.teacher_learnt, *sorted(each.digest for each in teaching.learnt)))
+    for record in dataset.splits["train"] if card.kept_classes else ():
+        record.listed_classes = frozenset(record.listed_classes or card.class_names).difference(card.kept_classes)
     card = replace(card, config=replace(card.config, own_augment=parts.augment is not None))
     mosaic, augment_until_step = plan_mosaic(config, len(repeated_indices(dataset.splits["train"], card.tile)))
     plan = Plan(
@@ -148,11 +164,21 @@ def make_plan(
     return plan
 
 
-def _load_dataset(request: Request, rows: Dataset | None, teaching: Teaching | None) -> Dataset:
+def _load_dataset(request: Request, rows: Dataset | None, teaching: Teaching | None, *, is_resumed: bool) -> Dataset:
     if teaching and request.options.has_no_labels:
         return teaching.teach(None, request.earlier)
-    dataset = load_for_training(request.options, rows, request.earlier)
+    dataset = load_for_training(request.options, rows, request.earlier, is_own=is_resumed)
     return teaching.teach(dataset, request.earlier) if teaching else dataset
+
+
+def _classes_without_boxes(card: Card, parent: Card | None) -> tuple[str, ...]:
+    """Return the classes that a parent has learnt, and that the new data lists but has no box of."""
+    if parent is None:
+        return ()
+    counts = dict(zip(parent.class_names, parent.training_boxes or itertools.repeat(1), strict=False))
+    known = {name for name, count in counts.items() if count}.union(parent.kept_classes)
+    boxes = zip(card.class_names, card.training_boxes, strict=True)
+    return tuple(name for name, count in boxes if not count and name in known)
 
 
 def plan_mosaic(config: Config, images: int) -> tuple[bool, float]:
@@ -186,8 +212,9 @@ def make_card(config: Config, class_names: Sequence[str], earlier: Card | None) 
         config=StoredOptions(**vars(config.repeatable())),
     )
     if earlier is None:
-        return card
-    return replace(card, pixel_rule=earlier.pixel_rule, held_out=earlier.held_out, trained_on=earlier.trained_on)
+        return replace(card, pretrained_on=photos_of_start(config))
+    inherited = ("pixel_rule", "held_out", "trained_on", "pretrained_on", "teacher_learnt")
+    return replace(card, **{name: getattr(earlier, name) for name in inherited})
 
 
 def with_images(card: Card, dataset: Dataset) -> Card:
@@ -200,6 +227,8 @@ def with_images(card: Card, dataset: Dataset) -> Card:
         config=replace(card.config, skipped_files=tuple(dataset.skipped)),
         held_out=tuple(dict.fromkeys(held_out)),
         trained_on=tuple(sorted(trained_on)),
+        left_out=tuple(sorted(dataset.left_out)),
+        training_boxes=tuple(target_counts(dataset.splits["train"], len(card.class_names)).tolist()),
     )
 
 
@@ -209,7 +238,13 @@ def _describe(plan: Plan, reasons: Sequence[str]) -> None:
         console.say("No DATA was given, so this run trains on the built-in sample of drawn shapes.")
     if config.verbose:
         console.say(describe(dataset))
-    for line in filter(None, [*reasons, describe_unlisted(dataset)]):
+    for line in filter(None, [*reasons, describe_unlisted(dataset, but_for=plan.card.kept_classes)]):
         console.say(line)
+    if kept := plan.card.kept_classes:
+        console.warn(
+            f"There is no box of {console.some(kept, 12)}, which the earlier model knows. These are not taught as "
+            "background, but training may still make it forget them, and mAP will not show that. To keep them, add "
+            "the earlier data: --also FORMAT DATA."
+        )
     if advice := advise(dataset, plan.card.image_size, tiled=bool(config.tile), flip=config.flip, rot90=config.rot90):
         console.say(summarize(advice, 3))

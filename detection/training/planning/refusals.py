@@ -56,6 +56,18 @@ def refuse_nothing_to_score(config: Config, dataset: Dataset) -> None:
         )
 
 
+def refuse_classes_of_crowds(dataset: Dataset) -> None:
+    """Such a class would be neither learnt nor scored. Some tools set iscrowd on every mask that was painted."""
+    truths = [record.truth for record in dataset.records]
+    crowds = {label for truth in truths for label in truth.labels[truth.iscrowd].tolist()}
+    crowds -= {label for truth in truths for label in truth.labels[~truth.iscrowd].tolist()}
+    if names := [dataset.class_names[label] for label in sorted(crowds)]:
+        raise InputError(
+            f"Every box of {console.some(names, 8)} is marked as a crowd, so none would be learnt. If they are single "
+            "objects, set iscrowd to 0. To train without them, list the other classes: --classes."
+        )
+
+
 def refuse_unlogged_monitor(config: Config, dataset: Dataset, *, has_own_callbacks: bool) -> None:
     monitor = config.monitor
     if monitor == "val_loss" and not (dataset.splits["val"] and (config.evaluation or config.val_loss)):

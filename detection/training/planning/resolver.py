@@ -13,14 +13,17 @@ import numpy as np
 from backbones.catalog import backbone_spec
 from detection.backend.hardware import gpu_defaults
 from detection.config.options import OWN_BACKBONE, Config, Options
+from detection.config.parsing import OPTIONS
 from detection.config.presets import preset_named
 from detection.data.batches.sizes import choose_image_size, choose_max_detections, choose_sizes
 from detection.data.batches.training import repeated_indices
-from detection.data.checks.advice import mirrored_classes
+from detection.data.checks.advice import SMALL_SIDE, box_sides
+from detection.data.checks.mirroring import are_characters, mirror_images, mirrored_classes
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.sample import SAMPLE_EPOCHS
 from detection.training.planning.machine import Machine
 from detection.training.planning.request import Request
+from detection.utils.boxes import Size
 from detection.utils.errors import InputError
 
 _APPLE_BATCH_SIZE = 8  # its memory is the machine's, which has 8 GB at least
@@ -33,7 +36,11 @@ _FORWARD_PASSES_A_STEP = 2.6  # with the first stages frozen
 _PASSES_WORTH_TRAINING = 10
 # A frozen backbone is to see each image so often, in this share of the time. More pixels gain more than more views.
 _VIEWS, _VIEWS_SHARE = 1.5, 0.4
-_SMALLEST_SIDE, _SIDE_STEP = 256, 32
+_SMALLEST_SIDE, _LAST_RESORT_SIDE, _SIDE_STEP = 256, 128, 32
+_GMACS_OF_THE_REST = 3  # what a step of the neck and the head, a light backbone and the loader cost as much time as
+_FIRST_PASS_SHARE = 0.65
+
+_WANTED_SIDE, _LARGEST_UNTILED_SIDE = 12, 1024  # of the median object at the input, and of the input
 
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
 _STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
@@ -73,7 +80,7 @@ class Resolution(NamedTuple):
 
 def resolve(request: Request, data: DataFacts, machine: Machine) -> Resolution:
     options, reasons = request.options, []
-    for rule in (_suit_the_devices, _avoid_harmful_flip, _validate_in_part, _afford_the_backbone):
+    for rule in () if request.fixed.issuperset(OPTIONS) else _RULES:  # a resumed run has nothing left to choose
         for values, reason in rule(options, data, machine):
             if request.fixed.isdisjoint(values):
                 options = replace(options, **values)
@@ -95,9 +102,29 @@ def _suit_the_devices(options: Options, data: DataFacts, machine: Machine) -> It
 
 
 def _avoid_harmful_flip(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
-    if twins := mirrored_classes(data.class_names).get("h"):
+    if are_characters(data.class_names):
+        yield Choice(
+            {"flip": "none"}, "Images are not mirrored (--flip none), since the classes are letters or digits."
+        )
+    elif twins := mirrored_classes(data.class_names).get("h") or mirror_images(data.train, data.class_names):
         reason = f"Images are not mirrored (--flip none), since that would swap {twins[0]} and {twins[1]}."
         yield Choice({"flip": "none"}, reason)
+
+
+def _see_small_objects(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    """Where the default size would shrink most objects away, take a larger one, or else tiles."""
+    if options.image_size or options.tile:
+        return
+    canvas = _canvas(options, data, machine)
+    sides, native_sides = box_sides(data.train, canvas), box_sides(data.train)
+    if not len(sides) or (side := np.median(sides)) >= SMALL_SIDE or (native := np.median(native_sides)) <= 1.25 * side:
+        return
+    needed = math.ceil(max(canvas) * min(_WANTED_SIDE, native) / side / _SIDE_STEP) * _SIDE_STEP
+    reason = f"At {canvas}, most objects would be under {SMALL_SIDE} px, so the run"
+    if needed <= _LARGEST_UNTILED_SIDE:
+        yield Choice({"image_size": str(needed)}, f"{reason} takes --image-size {needed}.")
+    else:
+        yield Choice({"tile": "auto"}, f"{reason} trains on tiles (--tile).")
 
 
 def _validate_in_part(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
@@ -119,8 +146,7 @@ def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) ->
     if options.preset or options.trainable_stages or options.views is not None or options.epochs or options.tile:
         return
     canvas = choose_image_size(data.train, options.image_size)
-    speed = _GMACS_A_CORE_SECOND.get(options.precision, 0) * min(machine.cores, _MOST_CORES)
-    pixels_an_image = 60 * options.time_limit * speed / gmacs * 224**2 / len(data.train)  # in forward passes
+    pixels_an_image = _pixels_an_image(options, data, machine, gmacs)  # in forward passes
     if pixels_an_image >= _PASSES_WORTH_TRAINING * _FORWARD_PASSES_A_STEP * math.prod(canvas):
         return
     values: dict[str, Any] = {"freeze_backbone": True}
@@ -136,11 +162,49 @@ def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) ->
     )
 
 
+def _reach_every_image(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    """Shrink the images where a CPU could otherwise not get through them once."""
+    if not (options.time_limit and machine.is_one_cpu) or options.tile or options.steps_per_epoch:
+        return
+    canvas = _canvas(options, data, machine)
+    cost = (backbone_spec(options.backbone).gmacs or 0) * (1 if options.freeze_backbone else _FORWARD_PASSES_A_STEP)
+    pixels = _pixels_an_image(options, data, machine, cost + _GMACS_OF_THE_REST) * _FIRST_PASS_SHARE
+    side = max(_LAST_RESORT_SIDE, int(max(canvas) * math.sqrt(pixels / math.prod(canvas))) // _SIDE_STEP * _SIDE_STEP)
+    if side < max(canvas):
+        reason = f"To get through every image in {options.time_limit:g} min, the run takes --image-size {side}."
+        yield Choice({"image_size": str(side)}, reason)
+
+
+_RULES = (
+    _suit_the_devices,
+    _avoid_harmful_flip,
+    _see_small_objects,
+    _validate_in_part,
+    _afford_the_backbone,
+    _reach_every_image,
+)
+
+
+def _pixels_an_image(options: Options, data: DataFacts, machine: Machine, gmacs: float) -> float:
+    """Return how many pixels of each image the time limit pays for, at so many multiply-adds for 224x224."""
+    speed = _GMACS_A_CORE_SECOND.get(options.precision, _GMACS_A_CORE_SECOND["float32"]) * min(
+        machine.cores, _MOST_CORES
+    )
+    return 60 * (options.time_limit or math.inf) * speed / gmacs * 224**2 / len(data.train)
+
+
+def _longest_side(options: Options, machine: Machine) -> int:
+    preset = preset_named(options.preset)
+    return (machine.is_one_cpu and preset.longest_side_on_cpu) or preset.longest_side
+
+
+def _canvas(options: Options, data: DataFacts, machine: Machine) -> Size:
+    return choose_image_size(data.train, options.image_size, _longest_side(options, machine))
+
+
 def _completed(options: Options, data: DataFacts, machine: Machine) -> Config:
     """Give a value to each option that is still None and must not be."""
-    preset = preset_named(options.preset)
-    longest_side = (machine.is_one_cpu and preset.longest_side_on_cpu) or preset.longest_side
-    image_size, tile = choose_sizes(data.train, options.image_size, options.tile, longest_side)
+    image_size, tile = choose_sizes(data.train, options.image_size, options.tile, _longest_side(options, machine))
     images = max(1, len(repeated_indices(data.train, tile)))
     steps = options.steps_per_epoch or math.ceil(images / options.batch_size)
     epochs, patience = options.epochs, options.patience

@@ -9,8 +9,9 @@ from detection.data.dataset import Dataset, Record, box_count, result_keys
 from detection.data.splits.classes import ClassChoice, choose_classes, parse_classes, put_first, spelled_like
 from detection.data.splits.loading import load_run_dataset
 from detection.inference.prediction import UNSURE_SHARE
-from detection.inference.running import choose_threshold, run_model
+from detection.inference.running import run_model
 from detection.inference.runtimes.runtime import Runtime
+from detection.inference.thresholds import usual_threshold
 from detection.utils import console
 from detection.utils.errors import InputError
 from eval.analysis.threshold import suggested_threshold
@@ -88,7 +89,7 @@ class Teacher:
         records = self._validation(dataset)
         found = self._detect(records[:: len(records) // _VALIDATION_IMAGES + 1], "Validating the teacher")
         results = [ImageResult(record.truth, each) for record, each in found.items()]
-        overall = (results and suggested_threshold(results)) or choose_threshold(self._runtime, None)
+        overall = (results and suggested_threshold(results)) or usual_threshold(self._runtime.card)
         thresholds = np.full(len(self.class_names), overall)
         for label in range(len(thresholds)):
             own = [ImageResult(truth[truth.labels == label], each[each.labels == label]) for truth, each in results]

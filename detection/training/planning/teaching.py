@@ -7,15 +7,15 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from platformdirs import user_cache_path
 
 from detection.config.card import Card
 from detection.config.options import Options
 from detection.data.checks.inspection import facts_of
-from detection.data.checks.run import group_near_duplicates
 from detection.data.dataset import Dataset, Record, class_counts, unique
 from detection.data.formats.table import format_named
-from detection.data.splits.loading import add_other_datasets, hold_out_validation, read_other_datasets
+from detection.data.likeness import name_scenes
+from detection.data.splits.loading import add_and_split, learnt_by, read_other_datasets
+from detection.data.splits.score_names import pretrained_on
 from detection.data.splits.unlabelled import records_of_files, take_unlabelled_files, without_known_images
 from detection.inference.runtimes.opening import open_runtime
 from detection.inference.sources import expand, is_video
@@ -24,6 +24,7 @@ from detection.report.drawing import as_jpeg
 from detection.training.planning.teacher import Teacher
 from detection.utils import console
 from detection.utils.errors import InputError, explained_failure
+from detection.utils.privacy import cache_folder
 from detection.utils.storage import atomic, explained_write_errors, scratch_folder
 from eval.instances import Instances
 
@@ -47,9 +48,10 @@ class Teaching:
 
     def __init__(self, options: Options, resumed_folder: Path | None) -> None:
         self._options, held = options, ExitStack()
-        with explained_write_errors(cache := user_cache_path("boxwright")):
+        with explained_write_errors(cache := cache_folder()):
             self._frames = held.enter_context(scratch_folder(cache))
         weakref.finalize(self, held.close)
+        self.learnt: set[Record] = set()  # the validation and test images that the teacher was trained on
         self._labels = _read(resumed_folder / TEACHER_FILE) if resumed_folder else None
         self._runtime = None if self._labels else open_runtime(options.teacher or "")
         if options.has_no_labels and not options.unlabelled:
@@ -102,7 +104,8 @@ class Teaching:
         records = records_of_files(paths, skip_bad_files=self._options.skip_bad_files)
         if not (records or labelled):
             raise InputError("--teacher has no images to label. Give some: --unlabelled SOURCE.")
-        return without_known_images(records, labelled) if labelled else records
+        # A resumed run has its images already.
+        return without_known_images(records, labelled) if labelled and self._runtime else records
 
     def _spool(self, video: str, number: int) -> Iterator[str]:
         for index, image, rate in read_video(video, video):
@@ -113,9 +116,12 @@ class Teaching:
 
     def _ask_teacher(self, records: list[Record], labelled: Dataset | None) -> PseudoLabels:
         assert self._runtime is not None
-        validation, trained_on = labelled.splits["val"] if labelled else [], set(self._runtime.card.trained_on)
-        if seen := sum(record.digest in trained_on for record in validation):
-            console.warn(f"The teacher was trained on {seen:,} of the validation images, which flatters the student.")
+        if labelled:
+            scored = list(facts_of([*labelled.splits["val"], *labelled.reserved]).items())
+            for record, facts in scored:
+                record.digest = facts.digest
+            self.learnt = learnt_by(self._runtime.card, [record for record, _ in scored], labelled)
+            self.learnt |= pretrained_on(self._runtime.card, [record for record, _ in scored])
         teacher = Teacher(self._runtime, self._options.classes, labelled)
         boxes = {
             digest: [
@@ -139,10 +145,10 @@ class Teaching:
         if not options.classes:  # then, those that it found
             is_found = class_counts(records, len(names)) > 0
             dataset.relabel(np.array(names)[is_found].tolist(), np.where(is_found, is_found.cumsum() - 1, -1))
-        group_near_duplicates(facts_of(records), options.group_by)
-        hold_out_validation(dataset, options, parent)
-        add_other_datasets(dataset, read_other_datasets(options), options, parent)
-        console.say("There are no labels, so the score is agreement with the teacher, who may be wrong too.")
+        name_scenes(facts_of(records), options.group_by)
+        add_and_split(dataset, read_other_datasets(options), options, parent, is_own=self._runtime is None)
+        if all(record.model_labelled for record in dataset.splits["val"]):
+            console.say("There are no labels, so the score is agreement with the teacher, who may be wrong too.")
         return dataset
 
 

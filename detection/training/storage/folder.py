@@ -10,13 +10,12 @@ from typing import Any
 import yaml
 
 from detection.config.options import Config
-from detection.snapshots.files import SUFFIXES
+from detection.snapshots.files import CONFIG_FILE, SUFFIXES
 from detection.snapshots.index import INDEX_FILE
 from detection.training.storage.state import HISTORY_FILE, STATE_FOLDER, read_state
 from detection.utils.errors import InputError
 from detection.utils.storage import claimed, explained_write_errors, write_text
 
-CONFIG_FILE = "config.yaml"
 REPORT_FILE = "report.html"
 _RUNS = Path("snapshots")
 

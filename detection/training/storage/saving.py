@@ -1,5 +1,6 @@
 """Takes a running trainer's state to disk, and back."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class StateSaver:
         weights, averaged = self._ema.raw_and_averaged()
         state = {
             "format_version": STATE_FORMAT,
-            "card": self._plan.card.to_json(),
+            "card": json.dumps(self._plan.card.to_dict()),  # with its paths, since a state stays with its owner
             "fingerprint": self._plan.fingerprint,
             "position": position.to_dict(),
             "early_stopping": {name: getattr(stopping, name) for name in _PATIENCE},
