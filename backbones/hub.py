@@ -15,7 +15,7 @@ class _Pin(NamedTuple):
     sha256: str
 
 
-# A repository that is not here gives its newest file, which is checked against the digest that the hub gave for it.
+# A repository that is not here gives its newest file, of which only the hub's library checks the size.
 _PINS = {
     "facebook/detr-resnet-50": _Pin(
         "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
@@ -67,10 +67,7 @@ def is_copy_of(file: Path, repository: str) -> bool:
 
 
 def _is_intact(cached: Path, repository: str) -> bool:
-    if repository in _PINS:
-        return is_copy_of(cached, repository)
-    # The cache names a file by its digest, except where it cannot make links.
-    return not cached.is_symlink() or _sha256(cached) == cached.resolve().name
+    return repository not in _PINS or is_copy_of(cached, repository)
 
 
 def _sha256(file: Path) -> str:

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from common import row
 
+from detection.inference.frames import Frame
 from detection.inference.prediction import UNSURE_SHARE, Prediction
-from detection.inference.sources import Frame
 from detection.inference.tracking import Tracker
 from eval.instances import Instances
 

@@ -27,6 +27,7 @@ def is_evaluated_epoch(callback: keras.callbacks.Callback, epoch: int, every: in
 class EvaluationCallback(keras.callbacks.Callback):
     """Scores `model` on `generator` after an epoch, and logs `mAP`, `AP50`, `AP/<class>` and `threshold`.
 
+    Without a `model`, it scores the one that it is set on, as by `RedirectModel`.
     With several workers, each one's generator yields its share, and `gather` returns the results of all.
     """
 
@@ -36,23 +37,28 @@ class EvaluationCallback(keras.callbacks.Callback):
         super().__init__()
         if every < 1:
             raise InputError(f"`every` must be 1 or more, not {every}.")
-        if isinstance(model, keras.Model) and not model.compiled:
-            model.jit_compile = False  # XLA, which Keras would choose on a GPU, cannot compile most forms of NMS
         self.generator = generator
-        self.prediction_model = model
-        self.eval_config = replace(
-            eval_config, max_detections=eval_config.max_detections or getattr(model, "max_detections", None)
-        )
+        self.eval_config = eval_config
+        self.prediction_model = None if model is None else self._adopt(model)
         self.every = every
         self.verbose = verbose
         self.results: Results = {}
         self.scores: Scores | None = None
         self._gather = gather
 
+    def _adopt(self, model: Any) -> Any:
+        if isinstance(model, keras.Model) and not model.compiled:
+            model.jit_compile = False  # XLA, which Keras would choose on a GPU, cannot compile most forms of NMS
+        cap = self.eval_config.max_detections or getattr(model, "max_detections", None)
+        self.eval_config = replace(self.eval_config, max_detections=cap)
+        return model
+
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if not is_evaluated_epoch(self, epoch, self.every):
             return
         generator, model = as_evaluation_generator(self.generator), self.prediction_model
+        if model is None:
+            model = self._adopt(self.model)
         # Not `predict`, which leaks memory, and hangs if only one worker calls it.
         results = collect(getattr(model, "predict_on_batch", model), generator.evaluation_batches())
         self.results = self._gather(results) if self._gather else results

@@ -14,7 +14,7 @@ class CocoEval(EvaluationCallback):
     def __init__(
         self,
         generator: Any,
-        model: Any,
+        model: Any = None,
         *,
         engine: str = "hotcoco",
         max_detections: int | None = None,

@@ -15,7 +15,7 @@ class Evaluate(EvaluationCallback):
     def __init__(
         self,
         generator: Any,
-        model: Any,
+        model: Any = None,
         *,
         protocol: str = "voc",
         iou_threshold: float = 0.5,

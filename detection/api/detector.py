@@ -64,7 +64,7 @@ class Detector:
         """Return a `Prediction` for one image, and a list of them for a list, folder, glob or video.
 
         Args:
-            source: A path, a uint8 RGB array, a Pillow image or an image file's bytes, or any iterable of those.
+            source: A path, a uint8 RGB array, a Pillow image, an open file or its bytes, or any iterable of those.
             score_threshold: A number, or a dict by class name. By default, the one that the model suggests.
             classes: Only these, in this order; "vehicle=car+bus" merges. For an open vocabulary, the prompts.
             nms_threshold: Suppress boxes that overlap a better one of their class by more than this IoU.
@@ -85,14 +85,10 @@ class Detector:
             save_as: Also write the detections as labels: "voc", "coco" or "yolo".
             video_format: "mp4" or "webm".
         """
-        # A long list must not hold on to images that can be read again.
-        results = [
-            each.without_pixels() if each.file and each.frame is None else each
-            for each in self.stream(source, **options)
-        ]
         if not is_one_image(source) or options.get("pick"):
-            return results
-        if not results:
+            # A long list must not hold on to images that can be read again.
+            return [each.without_pixels() for each in self.stream(source, **options)]
+        if not (results := list(self.stream(source, **options))):
             raise InputError(f"{source} is a picture that Boxwright drew. Give the photo itself.")
         return results[0]
 

@@ -1,7 +1,6 @@
 """`boxwright label`"""
 
 import argparse
-import shlex
 import sys
 import threading
 import webbrowser
@@ -59,8 +58,8 @@ def _summary(folder: Path, images: int, counts: dict[str, int]) -> Reply:
     model = folder / MODEL_FILE if (folder / MODEL_FILE).expanduser().exists() else None
     lines = [f"{folder} has {console.count(images, 'image')} with {console.count(sum(counts.values()), 'box')}."]
     if any(counts.values()):
-        lines += ["Next:", f"  boxwright train {shlex.quote(str(folder))} --preset balanced --time-limit 5"]
+        lines += ["Next:", f"  boxwright train {console.command(folder)} --preset balanced --time-limit 5"]
         if model:
-            lines.append(f"  boxwright predict {shlex.quote(str(model))} YOUR_IMAGES")
+            lines.append(f"  boxwright predict {console.command(model)} YOUR_IMAGES")
     content = {"dataset": str(folder), "model": model and str(model), "images": images, "per_class": counts}
     return Reply(content, "\n".join(lines))

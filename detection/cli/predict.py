@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detection.cli.shared import Reply, add_by_class, add_model, add_option, add_running, arguments_of
+from detection.data.formats.files import natural_order
 from detection.data.formats.table import LABEL_WRITERS
 from detection.inference.outputs.files import DEFAULT_FOLDER
 from detection.inference.pipeline import Pipeline
@@ -46,7 +47,10 @@ def run(options: argparse.Namespace) -> Reply:
         pipeline.failures.append(str(error))
         console.say(f"error: {error}")
 
-    if not (sources := _expand_all(options.sources, fail)):
+    # A shell's glob puts frame_10 before frame_9.
+    is_from_glob = options.track and sorted(options.sources, key=str.casefold) == options.sources
+    written = sorted(options.sources, key=natural_order) if is_from_glob else options.sources
+    if not (sources := _expand_all(written, fail)):
         return Reply({"images": [], "counts": {}, "unreadable": pipeline.failures}, "Nothing was read.", 2)
     predictions = pipeline.run(sources, fail)
     try:

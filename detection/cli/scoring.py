@@ -48,7 +48,8 @@ def _about_targets(rows: dict[str, dict[str, Any]]) -> Iterator[str]:
             line = f"{name}: no threshold reaches the target. At best: {rates}."
         else:
             line = f"{name}: at {row['threshold']}, {rates}."
-            flags += ["--score-threshold", f"{name}={row['threshold']}"]
+            flag = ["--score-threshold", f"{name}={row['threshold']}"]
+            flags += ["=".join(flag)] if name.startswith("-") else flag
         if row["boxes"] < row["boxes_needed"]:
             line += f" Too few boxes to show the target: it has {row['boxes']:,}, and needs {row['boxes_needed']:,}."
         yield line

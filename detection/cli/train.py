@@ -1,7 +1,6 @@
 """`boxwright train`"""
 
 import argparse
-import shlex
 from dataclasses import fields
 
 from detection.cli.shared import Reply, add_format, add_option
@@ -9,6 +8,7 @@ from detection.config.options import PARTS
 from detection.config.parsing import OPTIONS, validate_options
 from detection.data.splits.public import data_options
 from detection.training.outcome import UNTRAINED, Run
+from detection.utils import console
 from detection.utils.stopwatch import Stopwatch
 
 _POSITIONAL = ("format", "data")
@@ -57,12 +57,12 @@ def _summary(outcome: Run) -> str:
         from detection.snapshots.files import read_card
 
         stored = read_card(outcome.best_snapshot).config
-        model = shlex.quote(str(outcome.folder))
-        images = f" --images {shlex.quote(stored.images)}" if stored.images else ""
+        model = console.command(outcome.folder)
+        images = ["--images", stored.images] if stored.images else []
         lines.append("Next:")
         if stored.data or not stored.teacher:
-            data = shlex.quote(stored.val_data or stored.data or str(sample_dataset(stored.format)))
-            lines.append(f"  boxwright evaluate {model} {stored.format} {data}{images}")
+            data = stored.val_data or stored.data or sample_dataset(stored.format)
+            lines.append(f"  boxwright evaluate {model} {console.command(stored.format, data, *images)}")
         lines += [
             f"  boxwright predict {model} YOUR_IMAGES",
             f"  boxwright export {model} --output detector.keras",

@@ -44,6 +44,7 @@ class Record:
     size: Size | None = None  # as stated, until the image is inspected; then the upright image's
     id: ImageId = ""  # what a detections file calls this image
     repaired: Instances | None = None  # only where repairs changed something
+    regions: np.ndarray | None = None  # [N, 4] boxes in which no class is learnt or scored
     digest: str = ""  # of the image file's bytes, or else of its pixels
     scene: str = ""  # shared by images that look nearly alike
     root: Path | None = None  # of the dataset that it was read from
@@ -63,6 +64,14 @@ class Record:
     def is_labelled_for(self, class_names: Sequence[str]) -> np.ndarray:
         """Return [classes] bool. A class that is false here is neither target nor background in this image."""
         return np.array([self.listed_classes is None or name in self.listed_classes for name in class_names], bool)
+
+    def with_regions(self, instances: Instances, class_count: int) -> Instances:
+        """Return some of its boxes, and its regions as a crowd of each of so many classes."""
+        if self.regions is None:
+            return instances
+        labels = np.repeat(np.arange(class_count), len(self.regions))
+        crowds = Instances.of(np.tile(self.regions, (class_count, 1)), labels, iscrowd=np.ones(len(labels), bool))
+        return Instances.concatenate([instances, crowds])
 
     @property
     def targets(self) -> Instances:

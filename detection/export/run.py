@@ -18,6 +18,7 @@ from detection.data.dataset import Dataset
 from detection.export.images import calibration_images, find_dataset
 from detection.export.table import EXPORTERS, Exporter
 from detection.inference.running import eval_config_for, run_model
+from detection.inference.runtimes.exports import open_onnx
 from detection.inference.runtimes.opening import open_runtime
 from detection.inference.runtimes.runtime import Runtime
 from detection.inference.thresholds import ByClass, parse_by_class
@@ -207,8 +208,11 @@ def _write_and_verify(source: Runtime, card: Card, path: Path, dataset: Dataset 
     with native_messages_hidden():
         write = import_module(f"detection.export.{EXPORTERS[facts.format].module}").write
         write(PredictionModel(for_inference(network), card), path, calibration)
-        with keras.device("cpu:0"):  # from Ampere on, a GPU rounds float32 to TF32
-            runtime = open_runtime(path, custom_objects=source.custom_objects)
+        with keras.device("cpu:0"):  # the one device that every machine has, and on which all compute alike
+            is_onnx = facts.format == "onnx"
+            runtime = (
+                open_onnx(path, on_cpu=True) if is_onnx else open_runtime(path, custom_objects=source.custom_objects)
+            )
             # Loaded again, so that the reference shares nothing with what folding and the converter got.
             images, detections = verify(runtime, in_float32(source.load_network()), pictures)
     if not detections and not card.score_floors.any():

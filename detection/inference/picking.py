@@ -1,9 +1,9 @@
 """Chooses the images most worth labelling, in memory that does not grow with their number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from detection.data.likeness import SCENE_CORRELATION, copies_among, outlines
 from detection.data.splits.loading import load_run_dataset
 from detection.data.splits.unlabelled import bare_record
 from detection.inference.prediction import Prediction
-from detection.inference.video.reading import read_video
 from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
@@ -92,16 +91,3 @@ class Picker:
         self.left_out += len(self._new) - len(fresh)
         self._pool, self._new = [*self._pool, *fresh], []
         return self._pool
-
-
-def with_pixels(picks: Sequence[Prediction]) -> Iterator[tuple[int, Prediction]]:
-    """Yield each pick's place, and the pick with its pixels. A video is decoded once more, up to its last pick."""
-    places = sorted(range(len(picks)), key=lambda place: picks[place].file or "")
-    for file, group in groupby(places, lambda place: picks[place].file or ""):
-        wanted = {picks[place].frame: place for place in group}
-        frames = [(None, picks[wanted[None]].source.pixels(), 0.0)] if None in wanted else read_video(file, file)
-        for index, image, _ in frames:
-            if (place := wanted.pop(index, None)) is not None:
-                yield place, replace(picks[place], source=replace(picks[place].source, image=image))
-            if not wanted:
-                break

@@ -14,8 +14,9 @@ from detection.config.card import Card
 from detection.config.parsing import checked, fraction, refuse_other_options
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.splits.classes import parse_classes
+from detection.inference.frames import Frame
 from detection.inference.outputs.files import Outputs
-from detection.inference.picking import Picker, with_pixels
+from detection.inference.picking import Picker
 from detection.inference.prediction import UNSURE_SHARE, Prediction
 from detection.inference.running import (
     DEFAULT_BATCH_SIZE,
@@ -25,7 +26,7 @@ from detection.inference.running import (
     detect_in_frames,
 )
 from detection.inference.runtimes.runtime import Runtime
-from detection.inference.sources import Frame, Source, read_frames
+from detection.inference.sources import Source, read_frames
 from detection.inference.thresholds import ByClass, choose_thresholds, name_binding_floors
 from detection.inference.tracking import Tracker
 from detection.inference.video.reading import is_live
@@ -160,11 +161,9 @@ class Pipeline:
         if self.tracker:
             self.tracker.warn_if_tracks_break_up()
         if self.picker:
-            picks = self.picker.picks()
-            self.picks = list(picks)
-            for place, pick in with_pixels(picks):
-                # A photo can be read again when it is drawn, and a video's frame cannot.
-                self.picks[place] = picks[place] if pick.frame is None else pick
+            self.picks = self.picker.picks()
+            # In the order of their frames, so that a video is decoded only once more.
+            for pick in sorted(self.picks, key=lambda pick: (pick.file or "", pick.frame or 0)):
                 if self.outputs:
                     self.outputs.save(pick)
 

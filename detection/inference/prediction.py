@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 from PIL import Image
 
-from detection.inference.sources import Frame
+from detection.inference.frames import Frame
 from detection.report.drawing import DRAWN_MARK, as_jpeg, draw_detections
 from detection.utils.errors import InputError, require_extra
 from detection.utils.storage import atomic
@@ -88,8 +88,8 @@ class Prediction:
 
     @property
     def frame(self) -> int | None:
-        """The frame's number in its video, from 0; None for a single image."""
-        return self.source.index
+        """The frame's number in its video, or the place of an image in memory among those given, from 0; else None."""
+        return self.source.position if self.source.index is None else self.source.index
 
     @property
     def names(self) -> np.ndarray:
@@ -170,7 +170,7 @@ class Prediction:
         return [image[top:bottom, left:right].copy() for left, top, right, bottom in np.hstack([low, high])]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the image's entry in predictions.json: `file`, `detections`, and in a video `frame`."""
+        """Return the image's entry in predictions.json: `file`, `detections`, and any `frame`."""
         detections = [
             {"label": each.name, "score": round(each.score, 6), "box": [round(side, 2) for side in each.box]}
             | ({} if each.track is None else {"track": each.track})
@@ -204,7 +204,7 @@ class Prediction:
 
     def without_pixels(self) -> "Prediction":
         """Return a copy that does not hold its image in memory. Not public."""
-        return replace(self, source=replace(self.source, image=None))
+        return replace(self, source=self.source.without_pixels())
 
 
 def listed(counts: Mapping[str, int]) -> str:

@@ -10,8 +10,8 @@ from detection.data.batches.evaluation import EvaluationBatches
 from detection.data.batches.sizes import choose_max_detections
 from detection.data.batches.tiling import batches_of, views_of
 from detection.data.dataset import Record
+from detection.inference.frames import Frame
 from detection.inference.runtimes.runtime import Runtime
-from detection.inference.sources import Frame
 from detection.inference.thresholds import usual_threshold
 from detection.utils import console
 from detection.utils.boxes import Size, size_of

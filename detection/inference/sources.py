@@ -1,10 +1,11 @@
 """Images, folders, globs, video files, cameras, streams and images in memory as one stream of frames."""
 
 import glob
+import io
 import itertools
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from detection.data.bands import PIXEL_RULE
 from detection.data.formats.files import NO_IMAGE_SUFFIXES, is_image, list_files, natural_order, suffix_of
 from detection.data.images import as_rgb, decode_image, read_image
 from detection.data.problems import BadFileError
+from detection.inference.frames import Frame, Replay
 from detection.inference.outputs.own_files import is_drawn, is_label_copy
 from detection.inference.video.reading import USUAL_FRAME_RATE, has_frames, is_live, is_stream, name_of, read_video
 from detection.utils import console
@@ -23,44 +24,8 @@ from detection.utils.errors import InputError
 from detection.utils.parallel import map_ahead
 
 _VIDEO_SUFFIXES = frozenset(
-    [
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".avi",
-        ".mkv",
-        ".webm",
-        ".mpg",
-        ".mpeg",
-        ".wmv",
-        ".ts",
-        ".mts",
-        ".m2ts",
-        ".flv",
-        ".3gp",
-        ".ogv",
-        ".mxf",
-        ".vob",
-        ".asf",
-        ".dav",
-        ".h264",
-    ]
+    ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .wmv .ts .mts .m2ts .flv .3gp .ogv .mxf .vob .asf .dav .h264".split()  # noqa: SIM905
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    image: np.ndarray | None  # RGB; None where it can be read from `file` again
-    file: str | None = None
-    index: int | None = None  # in a video
-    rate: float = USUAL_FRAME_RATE
-    live: bool = False
-    clip: Hashable = None  # shared by the frames that objects are tracked through
-    pixel_rule: int = PIXEL_RULE
-
-    def pixels(self) -> np.ndarray:
-        return read_image(self.file or "", self.pixel_rule) if self.image is None else self.image
-
 
 Source = str | int | Frame  # a file or an address, a camera's number, or an image in memory
 
@@ -77,7 +42,11 @@ def is_one_image(source: Any) -> bool:
     if isinstance(source, str | os.PathLike):
         return (path := Path(source).expanduser()).is_file() and not is_video(str(path))
     is_array = isinstance(source, np.ndarray) and source.ndim < 4
-    return is_array or isinstance(source, Image.Image | bytes | bytearray | memoryview)
+    return is_array or _is_open_file(source) or isinstance(source, Image.Image | bytes | bytearray | memoryview)
+
+
+def _is_open_file(source: Any) -> bool:
+    return hasattr(source, "read") and hasattr(source, "seek")
 
 
 def expand(source: str | os.PathLike[str] | int) -> list[str | int]:
@@ -98,24 +67,35 @@ def expand(source: str | os.PathLike[str] | int) -> list[str | int]:
     if not (found or (path.is_file() and known)):
         fault = "holds no images or videos" if matches else "does not exist"
         raise InputError(f"{console.without_secrets(str(source))} {fault}. Check the path.")
-    return [*found]
+    return [*sorted(found, key=lambda file: (Path(file).parent, natural_order(file)))]
 
 
 def python_sources(given: Any, *, bgr: bool, pixel_rule: int) -> Iterable[Source]:
     """Return the sources in what a caller gave: as a list where all are files, and else one at a time."""
+    positions, named = itertools.count(), set[Source]()
 
     def sources(part: Any, live: bool) -> Iterator[Source]:
         if isinstance(part, str | os.PathLike | int):
-            yield from expand(part)
+            for each in expand(part):
+                position = next(positions)
+                if live and not is_video(each):  # read at once, since a generator may write the next image over it
+                    frame = _image_frame(pixel_rule, USUAL_FRAME_RATE, str(each))
+                    if isinstance(frame, InputError):
+                        raise frame
+                    yield replace(frame, live=True, position=position if each in named else None)
+                else:
+                    yield each
+                named.add(each)
         elif is_one_image(part):
-            yield Frame(_own_pixels(part, bgr, pixel_rule), live=live)
+            pixels = _own_pixels(part, bgr, pixel_rule)
+            yield Frame(pixels, live=live, position=None if part is given else next(positions))
         elif isinstance(part, Iterable):
             for each in part:  # a generator may be a camera, whose frames must not wait for a batch
                 yield from sources(each, live or isinstance(part, Iterator))
         else:
             raise InputError(
-                f"Cannot predict on a {type(part).__name__}. Give a path, a uint8 array, a Pillow image, an image "
-                "file's bytes, or several of those."
+                f"Cannot predict on a {type(part).__name__}. Give a path, a uint8 array, a Pillow image, an open image "
+                "file or its bytes, or several of those."
             )
 
     parts = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
@@ -130,6 +110,8 @@ def _own_pixels(image: Any, bgr: bool, pixel_rule: int) -> np.ndarray:
         return as_rgb(image)[..., :: -1 if bgr else 1].copy()
     if isinstance(image, Image.Image):
         return as_rgb(image, pixel_rule)
+    if _is_open_file(image) and (isinstance(image, io.TextIOBase) or not isinstance(image := image.read(), bytes)):
+        raise InputError('An open file must give bytes. Open it with "rb", or give its content.')
     try:
         return decode_image(bytes(image), rule=pixel_rule).pixels
     except BadFileError as error:
@@ -144,7 +126,7 @@ def read_frames(
     *,
     as_clips: bool = False,
 ) -> Iterator[Frame]:
-    """Yield the sources' frames. With `as_clips`, the images of a folder are a video, in their numbers' order."""
+    """Yield the sources' frames. With `as_clips`, the images of a folder are a video."""
 
     def kind(source: Source) -> str:
         return "memory" if isinstance(source, Frame) else "videos" if is_video(source) else "files"
@@ -156,8 +138,8 @@ def read_frames(
         elif name == "videos":
             parts = itertools.chain.from_iterable(map(partial(_video_frames, stride), parts))
         elif as_clips:
-            files = sorted(map(str, parts), key=lambda file: (Path(file).parent, natural_order(file)))
-            parts = map_ahead(partial(_image_frame, pixel_rule, USUAL_FRAME_RATE / stride), files[::stride])
+            files = itertools.islice(map(str, parts), 0, None, stride)
+            parts = map_ahead(partial(_image_frame, pixel_rule, USUAL_FRAME_RATE / stride), files)
         else:
             parts = map_ahead(partial(_image_frame, pixel_rule, USUAL_FRAME_RATE), map(str, parts))
         for part in parts:
@@ -169,15 +151,17 @@ def read_frames(
 
 def _image_frame(pixel_rule: int, rate: float, path: str) -> Frame | InputError:
     try:
-        return Frame(read_image(path, pixel_rule), path, rate=rate, clip=Path(path).parent, pixel_rule=pixel_rule)
+        image, place = read_image(path, pixel_rule), Path(path).absolute()
+        return Frame(image, path, rate=rate, clip=place.parent, pixel_rule=pixel_rule, stored=place)
     except InputError as error:
         return error
 
 
 def _video_frames(stride: int, source: Any) -> Iterator[Frame | InputError]:
     name, live, clip = name_of(source), is_live(source), object()
+    replay = None if live else Replay(source)
     try:
         for index, image, rate in read_video(source, name, stride):
-            yield Frame(image, name, index, rate, live, clip)
+            yield Frame(image, name, index, rate, live, clip, stored=replay)
     except InputError as error:
         yield error

@@ -22,7 +22,8 @@ _SECONDS_TO_CONFIRM, _SIGHTINGS_TO_CONFIRM = 0.25, 3
 _FRAMES_UNCONFIRMED = 2  # missed in a row, after which a new track ends, and no track is matched by distance
 _SHOWN_IOU, _UNSURE_IOU = 0.2, 0.6
 _DOUBT_FOR_A_MISS, _MOST_DOUBT = 0.03, 0.3  # a lost track yields to one that was just seen
-_SAME_OBJECT_IOU = 0.7  # of two boxes of different classes
+# Of two boxes of different classes. A vest may cover most of a person, while a car that is also a truck is one box.
+_SAME_OBJECT_IOU, _CHANGED_CLASS_IOU = 0.85, 0.6
 _BROKEN_SHARE, _FEW_SIGHTINGS = 0.4, 10
 
 # Standard deviations, in box sizes. All four coordinates share them, and so share one covariance.
@@ -107,7 +108,7 @@ class Tracker:
             track.missed += 1
         found = Instances.concatenate([prediction.instances, prediction.unsure])
         boxes, scores = found.boxes, found.scores
-        matched = self._match(boxes, scores, len(prediction))
+        matched = self._match(boxes, scores, [prediction.class_names[label] for label in found.labels], len(prediction))
         for index, track in matched.items():
             track.motion.observe(boxes[index])
             track.missed, track.score = 0, scores[index]
@@ -140,7 +141,7 @@ class Tracker:
     def _is_confirmed(self, track: _Track) -> bool:
         return track.votes.total() >= self._needed
 
-    def _match(self, boxes: np.ndarray, scores: np.ndarray, shown: int) -> dict[int, _Track]:
+    def _match(self, boxes: np.ndarray, scores: np.ndarray, names: list[str], shown: int) -> dict[int, _Track]:
         """Return the track of each box that has one. The first `shown` boxes are the detections that are shown."""
         if not (self._tracks and len(boxes)):
             return {}
@@ -149,6 +150,11 @@ class Tracker:
         gaps, last_scores = np.array([(track.missed - 1, track.score) for track in self._tracks]).T[..., None]
         is_shown = np.arange(len(boxes)) < shown
         fits = np.where(is_shown, overlaps > _SHOWN_IOU, (gaps == 0) & (overlaps > _UNSURE_IOU))
+        # A track takes a box of another class only if that fits closely, and has no track of its own class near it.
+        is_own_class = np.array([[name in track.votes for name in names] for track in self._tracks])
+        is_spoken_for = (is_own_class & (overlaps > _SHOWN_IOU)).any(axis=0)
+        has_own_box = (is_own_class & fits & is_shown).any(axis=1, keepdims=True)
+        fits &= is_own_class | ((overlaps > _CHANGED_CLASS_IOU) & ~is_spoken_for & ~has_own_box)
         # Of two objects that overlap, the hidden one keeps the lower score (Yang et al. 2024).
         likeness = (
             overlaps * (1 - np.abs(last_scores - scores)) * (1 - np.minimum(_DOUBT_FOR_A_MISS * gaps, _MOST_DOUBT))
@@ -161,6 +167,7 @@ class Tracker:
             lost := [each for each in self._tracks if each not in taken and each.missed <= _FRAMES_UNCONFIRMED]
         ):
             nearness = np.stack([1 - track.motion.distances(boxes[free]) for track in lost])
+            nearness[~is_own_class[np.ix_([self._tracks.index(track) for track in lost], free)]] = 0
             matched |= {free[column]: lost[row] for row, column in _best_pairs(nearness)}
         return matched
 

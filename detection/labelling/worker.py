@@ -16,12 +16,14 @@ import numpy as np
 from detection.backend.startup import start_backend
 from detection.data.images import read_image
 from detection.data.splits.classes import ClassChoice, spelled_like
+from detection.inference.frames import Frame
 from detection.inference.running import detect_in_frames
+from detection.inference.runtimes.exports import is_saved_model
 from detection.inference.runtimes.opening import open_runtime
-from detection.inference.sources import Frame
 from detection.inference.thresholds import usual_threshold
 from detection.labelling.fusion import candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
+from detection.training.planning.machine import start_on_devices
 from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
@@ -115,6 +117,8 @@ class _GivenModel:
 
     def __init__(self, model: str) -> None:
         self._opened = self._runtime = open_runtime(model)
+        if self._opened.load_network or is_saved_model(self._opened.path):
+            start_on_devices("cpu")  # the learner needs the CPU, and TensorFlow's devices are fixed once it runs
         self._class_names: tuple[str, ...] = ()
         self._labels, self._done = np.zeros(0, np.int32), set[str]()
 

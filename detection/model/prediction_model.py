@@ -8,6 +8,7 @@ from keras import ops
 
 from detection.backend.current import detect, image_function
 from detection.backend.host_nms import detect_on_host
+from detection.backend.tf32 import without_tf32
 from detection.config.card import Card
 from detection.model.carded_model import CardedModel
 from detection.model.precision import computing_in
@@ -42,9 +43,10 @@ class PredictionModel(CardedModel):
     def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
         """As Keras' own, but on one device under any strategy, and on TensorFlow without XLA and in two traces."""
         images = np.asarray(x)
-        return (
-            detect_on_host(self._run, images, self.card, self._postprocessing) if detect is None else self._run(images)
-        )
+        with without_tf32():
+            if detect is None:
+                return detect_on_host(self._run, images, self.card, self._postprocessing)
+            return self._run(images)
 
     def _raw(self, images: Any) -> dict[str, Any]:
         with computing_in("float32", self.network):

@@ -174,7 +174,8 @@ class Trainer:
                 self._watchers.close()
                 if not self._interrupts.forced and state.training_began is not None and self._saver.is_on:
                     self._saver.save(state, self.stopping)
-                    console.say(f"Saved after step {state.step}. To go on: --resume --snapshot-path {self.folder}")
+                    flags = console.command("--resume", "--snapshot-path", self.folder)
+                    console.say(f"Saved after step {state.step}. To go on: {flags}")
                 raise
 
     @property

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from operator import length_hint
+from pathlib import PurePath
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -66,9 +67,11 @@ def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
             said = now
 
 
-def command(*words: object) -> str:
+def command(*words: object, is_for_windows: bool = os.name == "nt") -> str:
     """Join words so that the user's shell takes each as it is."""
-    if os.name != "nt":
+    # A path that starts with a dash would be taken for a flag.
+    words = tuple(f"./{word}" if isinstance(word, PurePath) and str(word).startswith("-") else word for word in words)
+    if not is_for_windows:
         return shlex.join(map(str, words))
     # Both of Windows' shells know double quotes. They expand %, $ and ` even there, which only PowerShell can prevent.
     quoted = []

@@ -1,5 +1,6 @@
 """Seeded properties that hold for every format."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -51,10 +52,20 @@ def write_as(format, records, folder):
     for number, record in enumerate(records):
         write(folder / f"{number}.png", Path(record.path).read_bytes())
         boxes = [(NAMES[n], box) for n, box in zip(record.truth.labels, record.truth.boxes.tolist(), strict=True)]
+        if format == "kitti":
+            lines = (f"{name} 0 0 0 {' '.join(map(str, box))} 0 0 0 0 0 0 0\n" for name, box in boxes)
+            write(folder / f"{number}.txt", "".join(lines))
+        elif format == "createml":
+            sides = (
+                {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}
+                for _, (x1, y1, x2, y2) in boxes
+            )
+            listed = [{"label": name, "coordinates": each} for (name, _), each in zip(boxes, sides, strict=True)]
+            write(folder / f"{number}.json", json.dumps([{"image": f"{number}.png", "annotations": listed}]))
         rows += [
             f'{number}.png,{",".join(map(str, box))},"{name.replace(chr(34), 2 * chr(34))}"' for name, box in boxes
         ]
-    return write(folder / "boxes.csv", "\n".join(rows))
+    return write(folder / "boxes.csv", "\n".join(rows)) if format == "csv" else None
 
 
 def by_content(records, names=NAMES):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import get_type_hints
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -117,7 +118,7 @@ def test_python_writes_the_files_that_the_command_does(detector, colours):
     assert ours == theirs
     rows = [{key: str(value) for key, value in row.items()} for each in found for row in each.to_records()]
     assert list(csv.DictReader(io.StringIO(ours[Path("predictions.csv")].decode()))) == rows
-    assert (len(rows), rows[-1]["frame"], rows[-1]["track"]) == (8, "6", "2")
+    assert (len(rows), rows[-1]["frame"], rows[-1]["track"]) == (12, "6", "3")
 
 
 def test_picks_come_with_their_reasons(detector, tmp_path):
@@ -204,3 +205,19 @@ def test_thresholds_by_class_are_found_printed_and_applied(colours, tmp_path):
     assert counts == {"red": 1, "green": 0, "blue": 1}
     assert load(colours)(PICTURE, score_threshold={"red": 0.95}).names.tolist() == ["green", "blue"]
     assert "Did you mean 'blue'" in cli("predict", colours, "data/a.jpg", "--score-threshold", "bleu=0.5").err
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("", ["CPU"]), ("CoreML", ["CoreML", "CPU"])])
+def test_core_ml_runs_a_file_only_when_asked(asked, expected, colours, monkeypatch):
+    used, session = [], onnxruntime.InferenceSession
+    monkeypatch.setenv("BOXWRIGHT_ONNX_PROVIDER", asked)
+    monkeypatch.setattr(
+        onnxruntime, "get_available_providers", lambda: ["CoreMLExecutionProvider", "CPUExecutionProvider"]
+    )
+    monkeypatch.setattr(
+        onnxruntime,
+        "InferenceSession",
+        lambda path, options, providers, _: used.extend(providers) or session(path, providers=providers[-1:]),
+    )
+    load(colours)
+    assert used == [f"{name}ExecutionProvider" for name in expected]

@@ -3,6 +3,7 @@
 import json
 import string
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -139,3 +140,27 @@ def test_detr_scores_as_the_ready_detector_does():
     data = public_data("tiny_coco")
     # `coco` has 0.467, by benchmarks/ready.py. The two resize differently, which moves single boxes.
     assert load("hf:facebook/detr-resnet-50").evaluate("coco", data)["mAP"] == pytest.approx(0.467, abs=0.005)
+
+
+def test_boxes_of_a_model_that_pads_to_a_square_are_fractions_of_that_square(monkeypatch):
+    """The processor is that of transformers' own tutorial, and its labels stand in for a flawless model."""
+    model, _ = rt_detr()
+    sizes = {"size": {"max_height": 64, "max_width": 64}, "do_pad": True, "pad_size": {"height": 64, "width": 64}}
+    image, processor = noise(0, (1280, 720)), transformers.DetrImageProcessor(**sizes)
+    for part in (model, processor):
+        part.save_pretrained("padded")
+    labels = {"image_id": 0, "annotations": [{"bbox": [400, 400, 200, 200], "category_id": 0, "area": 1}]}
+    learnt = processor(images=image, annotations=labels, return_tensors="pt")["labels"][0]["boxes"]
+    outputs = SimpleNamespace(logits=torch.tensor([[[9.0, 0, 0, 0]]]), pred_boxes=learnt[None])
+    monkeypatch.setattr(type(model), "forward", lambda *arguments, **inputs: outputs)
+    np.testing.assert_allclose(load("padded")(image).boxes, [(400, 400, 600, 600)], atol=1)
+
+
+def test_grounding_dino_takes_names_with_dots_and_more_than_fit_one_text():
+    saved(grounding_dino)
+    detector = load("grounding_dino")
+    with_dot, plain = (detector(PICTURE, classes=[name, "cat"], score_threshold=0.001) for name in ("a. b", "a b"))
+    np.testing.assert_array_equal(with_dot.scores, plain.scores)
+    many = [f"{first} {second} road sign" for first in "abcd" for second in string.ascii_lowercase]
+    found = detector(PICTURE, classes=many, score_threshold=0.001, max_detections=5000)
+    assert {many[0], many[-1]} <= set(found.names)

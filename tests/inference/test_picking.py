@@ -6,8 +6,8 @@ import numpy as np
 from detection.config.card import Card
 from detection.data.images import read_image
 from detection.inference import picking
+from detection.inference.frames import Frame
 from detection.inference.prediction import Prediction
-from detection.inference.sources import Frame
 from eval.instances import Instances
 from helpers import cli, load_whole, noise, write_image
 

@@ -4,8 +4,8 @@ import pytest
 
 from boxwright import load
 from detection.data.images import read_image
+from detection.inference.frames import Frame
 from detection.inference.prediction import Prediction
-from detection.inference.sources import Frame
 from detection.inference.tracking import Tracker
 from eval.instances import Instances
 from helpers import cli, scene, write_image
@@ -88,3 +88,16 @@ def test_predict_counts_each_object_once(overfitted, shapes):
     assert (ids == ids[0]).all()
     assert found["counts"] == {name: 4 * count for name, count in found["unique_counts"].items()}
     assert cv2.VideoCapture("out/clip.webm").get(cv2.CAP_PROP_FPS) == 4
+
+
+@pytest.mark.parametrize(
+    ("other", "counts"), [([12, 22, 50, 100], {"car": 1, "van": 1}), ([11, 11, 51, 101], {"car": 1})]
+)
+def test_an_object_inside_another_keeps_its_own_id_and_one_with_two_names_counts_once(other, counts):
+    tracker, box = Tracker(), [10, 10, 50, 100]
+    for index in range(12):
+        if index % 4 == 3 and len(counts) == 2:  # the outer one is missed
+            assert step(tracker, index, [other], labels=[1]) == [2]
+        else:
+            assert step(tracker, index, [box, other], labels=[0, 1]) == [1, 2][: len(counts)]
+    assert tracker.unique_counts() == counts

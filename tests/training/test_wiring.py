@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import pytest
 
-from boxwright import InputError, load, train
+from boxwright import Generator, InputError, build_models, load, load_dataset, train
 from detection import callbacks
 from detection.callbacks import EarlyStopping, ModelCheckpoint, RedirectModel
 from detection.model.prediction_model import PredictionModel
@@ -149,3 +149,13 @@ def test_a_run_that_minimised_a_class_ap_resumes_and_maximises_it(shapes, capsys
     replace(SnapshotIndex.read(Path("run")), mode="min").write(Path("run"))
     assert train("voc", shapes, epochs=2, **options).best_epoch == 2
     assert "chosen anew" in capsys.readouterr().err
+
+
+def test_evaluate_scores_the_model_that_redirect_model_gives_it(shapes):
+    dataset = load_dataset("voc", shapes)
+    _, predictor = build_models(dataset, backbone="compact", fpn="simple", image_size=64)
+    validation, redirected, direct = Generator(dataset, "val", image_size=64), {}, {}
+    RedirectModel(Evaluate(validation), predictor).on_epoch_end(0, redirected)
+    Evaluate(validation, predictor).on_epoch_end(0, direct)
+    np.testing.assert_equal(redirected, direct)
+    assert "mAP" in redirected

@@ -28,6 +28,7 @@ class EvaluationBatches:
     pixel_rule: int = PIXEL_RULE
 
     def __post_init__(self) -> None:
+        self._class_count = len(self.class_names)
         self.keys = result_keys(self.records)
 
     @property
@@ -41,6 +42,8 @@ class EvaluationBatches:
 
     def _views(self, record: Record) -> list[tuple[np.ndarray, View]]:
         image, key = record.load_image(self.pixel_rule), self.keys[record]
-        views = views_of(image, self.image_size, self.tile, image_id=key, truth=record.truth)
+        views = views_of(
+            image, self.image_size, self.tile, image_id=key, truth=record.with_regions(record.truth, self._class_count)
+        )
         unlabelled = np.flatnonzero(~record.is_labelled_for(self.class_names)).tolist()
         return [(pixels, replace(view, unlabelled=unlabelled)) for pixels, view in views]

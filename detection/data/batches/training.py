@@ -178,7 +178,7 @@ class TrainingBatches:
 
     def _decode(self, index: int) -> Sample:
         record = self.records[index]
-        sample = Sample(record.load_image(self._pixel_rule), record.targets)
+        sample = Sample(record.load_image(self._pixel_rule), record.with_regions(record.targets, 1))
         return sample if self._own_augment else self._fitted(sample)  # a user's function sees the original
 
     def _crop(self, whole: Sample, zoom: float, random: np.random.Generator) -> Sample:

@@ -49,7 +49,8 @@ def _twin_classes(dataset: Dataset) -> Iterator[tuple[str, str]]:
         plain = unicodedata.normalize("NFKC", name).casefold().strip(".,;:'\"")
         spellings[re.sub(r"[\s_-]+", " ", plain)].append(name)
     for twins in (names for names in spellings.values() if len(names) > 1):
-        remedy = f"If they are one, merge them: --classes '{twins[0]}={'+'.join(twins)}', followed by the others."
+        merged = console.command(f"{twins[0]}={'+'.join(twins)}")
+        remedy = f"If they are one, merge them: --classes {merged}, followed by the others."
         kind = "classes differ only in " + ("case" if len({name.casefold() for name in twins}) == 1 else "spelling")
         yield kind, f"{' and '.join(map(repr, twins))} count as separate classes. {remedy}"
 

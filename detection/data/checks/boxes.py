@@ -40,6 +40,7 @@ def adopt_sizes(dataset: Dataset, sizes: Mapping[Record, Size]) -> Iterator[Prob
             )
         elif math.isclose(*scale, rel_tol=_SAME_SHAPE):
             record.truth = record.truth.with_boxes(record.truth.boxes * np.tile(scale, 2))
+            record.regions = None if record.regions is None else record.regions * np.tile(scale, 2)
             yield Problem("repair", "boxes scaled with their image", file, fact, record.name)
         else:
             remedy = (

@@ -78,6 +78,8 @@ def _fractions_to_pixels(record: Record) -> None:
 def _turn_upright(record: Record, found: ImageFacts) -> None:
     record.size = size = Size(found.width, found.height)
     record.truth = record.truth.with_boxes(upright_boxes(record.truth.boxes, found.orientation, size))
+    if record.regions is not None:
+        record.regions = upright_boxes(record.regions, found.orientation, size)
     if record.repaired is not None:
         record.repaired = replace(record.repaired, boxes=upright_boxes(record.repaired.boxes, found.orientation, size))
 

@@ -17,7 +17,7 @@ import numpy as np
 from detection.data.dataset import Record
 from detection.data.formats import labelstudio
 from detection.data.formats.files import Files, stem_of
-from detection.data.formats.json_files import has_key, identifier, number, read_json
+from detection.data.formats.json_files import has_key, identifier, is_list, number, read_json
 from detection.data.formats.reading import IGNORE_FLAGS, Reading, rotated_extent, stated_size
 from detection.data.formats.text import MAX_COORDINATE, clean, parse_flag
 from detection.data.formats.writing import (
@@ -79,7 +79,10 @@ def recognizes(files: Files) -> bool:
 
 
 def _looks_like_coco(path: str) -> bool:
-    return has_key(path, "images", "annotations", "categories", "licenses") and not labelstudio.holds_tasks(path)
+    is_predictions = (
+        has_key(path, "images") and has_key(path, "detections", "unreadable") and not has_key(path, "file_name")
+    )
+    return has_key(path, "images", "annotations", "categories", "licenses") and not (is_list(path) or is_predictions)
 
 
 def read(reading: Reading) -> None:
@@ -252,6 +255,7 @@ def _loose_box(annotation: _Annotation) -> list[float]:
 
 def _distribute(rows: np.ndarray, records: list[Record]) -> None:
     """Give each record a slice of shared columns, which is far quicker and smaller than arrays of its own."""
+    rows = rows[rows[:, 3:7].any(axis=1)]  # a box of zeros marks an image without objects
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     corners = np.hstack([rows[:, 3:5], rows[:, 3:5] + rows[:, 5:7]])
     truth = Instances.of(corners, rows[:, 2], area=rows[:, 7].copy(), iscrowd=rows[:, 8], difficult=rows[:, 9])

@@ -42,6 +42,8 @@ def what_is_lost(splits: Splits, dataset: Dataset, target: str) -> list[str]:
     }
     losses = WRITERS[target].losses.items()
     notes = [text.format(console.count(int(counts[kind]), "box")) for kind, text in losses if counts[kind]]
+    if regions := sum(len(record.regions) for record in records if record.regions is not None):
+        notes.append(f"Regions to ignore have no class, and are not written: {regions:,}")
     if dataset.format.holds_shapes:
         notes.append("Only boxes are written: any polygons, masks and keypoints are not")
     return notes

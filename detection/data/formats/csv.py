@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 
 from detection.data.dataset import Record
 from detection.data.formats.csv_table import CORNERS, SEPARATORS, Table, read_rows, read_table
@@ -16,13 +17,21 @@ from detection.utils.boxes import Size
 from detection.utils.errors import suggest
 
 _ID = re.compile(r"\d{1,9}([.,]0+)?([eE]\+?0+)?")
+_ZERO = re.compile(r"0+([.,]0*)?")
+_OWN_HEADER = re.compile(r"file\W+frame\W+name\W+label\W+score\W")  # of predictions.csv
 _SUFFIXES = (".csv", ".tsv")
 _BOX_COLUMNS = (*CORNERS, "centre_x", "centre_y", "box_width", "box_height")
 
 
 def recognizes(files: Files) -> bool:
     with suppress(BadFileError):
-        return any(map(read_table, files.with_suffix(*_SUFFIXES)[:5]))
+        return any(read_table(path) for path in files.with_suffix(*_SUFFIXES)[:5] if not _holds_predictions(path))
+    return False
+
+
+def _holds_predictions(path: str) -> bool:
+    with suppress(OSError), Path(path).open("rb") as file:
+        return bool(_OWN_HEADER.search(file.read(100).replace(b"\0", b"").decode("latin-1")))
     return False
 
 
@@ -40,7 +49,10 @@ def read(reading: Reading) -> None:
         try:
             if source in class_files:
                 continue
-            if table := read_table(source):
+            if _holds_predictions(source):
+                message = "holds a model's detections, and is left out. For labels to correct, use predict --save-as."
+                reading.report("warning", "predictions", source, message)
+            elif table := read_table(source):
                 _read_boxes(reading, source, table, split)
             else:
                 message = "holds no boxes. Write path,x1,y1,x2,y2,class, or a header such as filename,class,xmin,..."
@@ -92,7 +104,8 @@ def _read_boxes(reading: Reading, source: str, table: Table, file_split: str | N
             if any(cells[table.width :]):
                 remedy = "Quote a value that holds a comma, or give extra columns a header."
                 raise BadFileError(f"it has {len(cells)} cells, not {table.width}. {remedy}")
-            if any(row.get(name) for name in (*_BOX_COLUMNS, "class")):
+            is_zero = all(_ZERO.fullmatch(row[name]) for name in _BOX_COLUMNS if name in row)  # whatever its class is
+            if any(row.get(name) for name in (*_BOX_COLUMNS, "class")) and not is_zero:
                 boxes[record].append(_box(reading, row, line, decimal_mark))
         except BadFileError as error:
             reading.report("error", "unusable box", source, f"line {line}: {error}", record or split)

@@ -60,7 +60,10 @@ def read_detections(path: str | Path, dataset: Dataset, records: Sequence[Record
     for record, key in result_keys(records).items():
         table = np.array(rows.get(record, ()), np.float64).reshape(-1, 6)
         corners = np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]])
-        results[key] = ImageResult(record.truth, Instances.detected(corners, table[:, 4], table[:, 5]))
+        results[key] = ImageResult(
+            record.with_regions(record.truth, len(dataset.class_names)),
+            Instances.detected(corners, table[:, 4], table[:, 5]),
+        )
     return results
 
 

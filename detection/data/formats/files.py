@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict, deque
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,7 +21,8 @@ _PREFERRED = frozenset([".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp
 IMAGE_SUFFIXES = _PREFERRED | {".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".mpo", ".dib"}
 NO_IMAGE_SUFFIXES = frozenset([".txt", ".xml", ".json", ".csv", ".tsv", ".yaml", ".yml", ".md", ".html", ".py"])
 _MOST_VISITS = 16  # of one folder, through links
-_FEW_NAMESAKES = 16
+_FEW_NAMESAKES, _SAMPLE = 16, 20
+_BLANK_BYTES = 6  # a byte order mark and a line end
 _JUNK = frozenset(["__macosx", "@eadir", "$recycle.bin", "system volume information", "__pycache__"])
 
 
@@ -109,6 +111,30 @@ class Files:
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [path for path in self.all if path.lower().endswith(suffixes)]
+
+    def sample_with_content(self, suffix: str) -> list[str]:
+        """Return a few such files from all over the dataset, and no empty ones: most may be of background images."""
+        listed = self.with_suffix(suffix)
+        step = max(1, len(listed) // _SAMPLE)
+        spread = (path for start in range(step) for path in listed[start::step])
+        return list(
+            islice(
+                (path for path in spread if Path(path).is_file() and Path(path).stat().st_size > _BLANK_BYTES),
+                2 * _SAMPLE,
+            )
+        )
+
+    def uploaded_as(self, name: str) -> list[str]:
+        """Return the image that Django would store under this name, as `cow (2).jpg` under `cow_2.jpg`."""
+        found = self._by_uploaded_name.get(name.lower(), [])
+        return found if len(found) == 1 else []
+
+    @cached_property
+    def _by_uploaded_name(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in {posixpath.basename(path) for path in self.images}:
+            names[re.sub(r"[^-\w.]", "", clean(name).replace(" ", "_")).lower()].append(name)
+        return names
 
     def relative(self, path: str) -> str:
         return next((path[len(prefix) :] for prefix in self._prefixes if path.startswith(prefix)), path)

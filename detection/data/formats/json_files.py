@@ -36,6 +36,12 @@ def has_key(path: str, *keys: str) -> bool:
     return False
 
 
+def is_list(path: str) -> bool:
+    with suppress(OSError), Path(path).open("rb") as file:
+        return file.read(256).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"[")
+    return False
+
+
 def identifier(value: Any) -> int | str:
     """An id in one spelling: 7, 7.0 and "7" are the same, while "007" stays text."""
     if type(value) is int:

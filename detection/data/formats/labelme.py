@@ -11,12 +11,13 @@ import msgspec
 
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.json_files import has_key, number, read_json
-from detection.data.formats.reading import IGNORE_FLAGS, Box, Reading, set_boxes, stated_size
+from detection.data.formats.reading import IGNORE_FLAGS, REGION, Box, Reading, set_boxes, stated_size
 from detection.data.formats.text import clean
 from detection.data.formats.writing import MODEL_MARK, Labelled, write_file
 from detection.data.problems import BadFileError
 
 _VERSION = "5.5.0"  # of labelme, whose form is written
+_IGNORED, _BACKGROUND = "__ignore__", "_background_"  # its own labels, which are no classes
 _WITH_AREA = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle", "cuboid")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
@@ -71,6 +72,8 @@ def read(reading: Reading) -> None:
 def _add_shape(reading: Reading, source: str, shape: _Shape, place: int, boxes: dict[Any, Box]) -> None:
     kind = clean(shape.shape_type or "").lower() or "polygon"
     name = clean("" if shape.label is None else str(shape.label))
+    if name == _BACKGROUND:
+        return
     if kind in _WITHOUT_AREA:
         reading.note_once("shapes without an area", source, f"has a shape of the type {kind}, which is left out.")
         return
@@ -90,7 +93,9 @@ def _add_shape(reading: Reading, source: str, shape: _Shape, place: int, boxes: 
     flags = {flag.lower() for flag, is_set in (shape.flags or {}).items() if is_set}
     ignored = bool(shape.difficult or flags & {"difficult", *IGNORE_FLAGS})
     xs, ys = zip(*points, strict=True)
-    boxes[key] = Box((min(xs), min(ys), max(xs), max(ys)), reading.label(name), place, ignored)
+    boxes[key] = Box(
+        (min(xs), min(ys), max(xs), max(ys)), REGION if name == _IGNORED else reading.label(name), place, ignored
+    )
 
 
 def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:

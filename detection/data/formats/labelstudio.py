@@ -5,18 +5,18 @@ import math
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import msgspec
 import numpy as np
 
 from detection.data.dataset import Record
-from detection.data.formats.files import Files
-from detection.data.formats.json_files import has_key, number, read_json
+from detection.data.formats import createml
+from detection.data.formats.files import IMAGE_SUFFIXES, Files
+from detection.data.formats.json_files import has_key, is_list, number, read_json
 from detection.data.formats.reading import Box, Reading, rotated_extent, set_boxes, stated_size
 from detection.data.formats.text import clean
 from detection.data.formats.writing import MODEL_MARK, Labelled, refuse_unwritable, write_file
@@ -25,6 +25,7 @@ from detection.utils import console
 
 _SHAPES = ("rectangle", "polygon", "ellipse")
 _UPLOAD_PREFIX = re.compile(r"^(.*/)?[0-9a-f]{8}-")  # which it puts before the name of an uploaded file
+_IMAGE_ADDRESS = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|\?)", re.IGNORECASE)
 _LOCAL_FILES = "/data/local-files/?d="
 _IMAGE, _LABEL = "image", "label"  # the tags' names in its template for boxes
 
@@ -32,6 +33,8 @@ _IMAGE, _LABEL = "image", "label"  # the tags' names in its template for boxes
 class _Result(msgspec.Struct):
     type: str = ""
     id: str | int | None = None
+    to_name: str = ""  # the Image tag that it was drawn on
+    item_index: int | None = None  # where that shows a list
     value: dict[str, Any] = {}
     original_width: float | None = None
     original_height: float | None = None
@@ -56,10 +59,11 @@ def recognizes(files: Files) -> bool:
 
 
 def holds_tasks(path: str) -> bool:
-    with suppress(OSError), Path(path).open("rb") as file:
-        is_list = file.read(256).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"[")
-        return is_list and has_key(path, "annotations", "predictions", "rectanglelabels")
-    return False
+    return (
+        is_list(path)
+        and has_key(path, "annotations", "predictions", "rectanglelabels")
+        and not createml.holds_images(path)
+    )
 
 
 def read(reading: Reading) -> None:
@@ -91,18 +95,50 @@ def _chosen_annotation(task: _Task) -> _Annotation | None:
 def _read_task(
     reading: Reading, source: str, split: str | None, place: int, task: _Task, annotation: _Annotation
 ) -> None:
-    texts = [value for value in (task.data.get(_IMAGE), *task.data.values()) if isinstance(value, str) and value]
-    if not texts:
-        reading.report("error", "missing image", source, f"task {place} names no image. Export it again.", split)
-        return
-    sizes = (stated_size(each.original_width, each.original_height) for each in annotation.result)
-    names = list(dict.fromkeys([texts[0], _UPLOAD_PREFIX.sub("", texts[0])]))
-    record = reading.add(source, names, split, size=next(filter(None, sizes), None))
-    record.model_labelled = not task.annotations
     try:
-        set_boxes(record, list(_boxes(reading, record, annotation.result, place)))
+        images = _regions_by_image(task, annotation.result)
     except BadFileError as error:
-        reading.report("error", "unusable box", source, f"task {place}: {error}", record)
+        reading.report("error", "missing image", source, f"task {place} {error}", split)
+        return
+    for address, results in images.items():
+        sizes = (stated_size(each.original_width, each.original_height) for each in results)
+        record = reading.add(source, _names_of(address, reading.files), split, size=next(filter(None, sizes), None))
+        record.model_labelled = not task.annotations
+        try:
+            set_boxes(record, list(_boxes(reading, record, results, place)))
+        except BadFileError as error:
+            reading.report("error", "unusable box", source, f"task {place}: {error}", record)
+
+
+def _regions_by_image(task: _Task, results: Sequence[_Result]) -> dict[str, list[_Result]]:
+    """Return the results by their image's address. Of several images, one without any may have been only shown."""
+    fields = {key: value if isinstance(value, list) else [value] for key, value in task.data.items()}
+    texts = {key: values for key, values in fields.items() if values and all(isinstance(x, str) and x for x in values)}
+    images = {key: values for key, values in texts.items() if _IMAGE_ADDRESS.search(values[0])}
+    if not (images := images or {key: texts[key] for key in (_IMAGE, *texts) if key in texts}):
+        raise BadFileError("names no image. Export it again.")
+    if not any(_IMAGE_ADDRESS.search(values[0]) for values in images.values()):
+        images = dict([next(iter(images.items()))])
+    found: dict[str, list[_Result]] = {each: [] for values in images.values() for each in values if len(images) == 1}
+    for result in (
+        each
+        for each in results
+        if each.original_width or each.type.removesuffix("labels") in (*_SHAPES, "") or len(found) == 1
+    ):
+        key = result.to_name if len(images) > 1 else next(iter(images))
+        if key not in images or not 0 <= (result.item_index or 0) < len(images[key]):
+            raise BadFileError(
+                f"has several images, and a region whose to_name, {result.to_name!r}, tells none of them. Name each "
+                "Image tag as its field in the data."
+            )
+        found.setdefault(images[key][result.item_index or 0], []).append(result)
+    return found
+
+
+def _names_of(address: str, files: Files) -> list[str]:
+    """Return what the file may be called here. An upload gets a prefix, and Django then makes its name safe."""
+    plain = _UPLOAD_PREFIX.sub("", address)
+    return list(dict.fromkeys([address, plain, *files.uploaded_as(posixpath.basename(unquote(plain)))]))
 
 
 def _boxes(reading: Reading, record: Record, results: Sequence[_Result], place: int) -> Iterator[Box]:

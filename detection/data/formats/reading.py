@@ -20,6 +20,7 @@ from detection.utils.errors import InputError
 from eval.instances import Instances
 
 MAX_CLASSES = 100_000
+REGION = -1  # the label of a box in which no class is learnt or scored
 # What tools call a region that is neither an object to find nor background.
 IGNORE_FLAGS = ("ignore", "iscrowd", "is_crowd", "isgroupof", "group_of")
 
@@ -115,9 +116,17 @@ class Reading:
 
 
 def set_boxes(record: Record, boxes: Iterable[Box]) -> None:
-    if columns := list(zip(*boxes, strict=True)):
+    listed = [box for box in boxes if not marks_background(box.corners)]
+    if regions := [box.corners for box in listed if box.label == REGION]:
+        record.regions = np.array(regions, np.float64)
+    if columns := list(zip(*(box for box in listed if box.label != REGION), strict=True)):
         corners, labels, places, difficult = columns
         record.truth, record.places = Instances.of(corners, labels, difficult=difficult), np.array(places, np.int32)
+
+
+def marks_background(corners: Sequence[float]) -> bool:
+    """Some tools write a box of zeros for an image without objects. Corners that count from 1 have been shifted."""
+    return corners[2] == corners[3] == 0 and corners[0] == corners[1] and corners[0] in (0, -1)
 
 
 def rotated_extent(centre: Sequence[float], size: Sequence[float], degrees: float) -> tuple[float, ...]:

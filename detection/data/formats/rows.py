@@ -104,7 +104,10 @@ class _RowReader:
             for key in ("difficult", "iscrowd")
             if key in objects
         }
-        return Instances.of(boxes, [self._label(label, keys[1]) for label in labels.tolist()], **flags)
+        # A box of zeros marks an image without objects.
+        return Instances.of(boxes, [self._label(label, keys[1]) for label in labels.tolist()], **flags)[
+            boxes.any(axis=1)
+        ]
 
     def _label(self, label: Any, key: str) -> int:
         if isinstance(label, str) and (label in self.names or not self.names_are_declared):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from detection.config.options import ROWS_FORMAT
 from detection.data.dataset import Conventions
-from detection.data.formats import coco, csv, labelme, labelstudio, voc, yolo, yolo_layout
+from detection.data.formats import coco, createml, csv, kitti, labelme, labelstudio, voc, yolo, yolo_layout
 from detection.data.formats.files import Files
 from detection.data.formats.reading import Reading
 from detection.data.formats.writing import LabelWriter, Writer
@@ -93,6 +93,21 @@ _ROWS = (
         write_labels=labelstudio.write_labels,
         place="task",
         holds_shapes=True,
+    ),
+    Format(
+        name="createml",
+        expected="Create ML's JSON, a list of images with annotations",
+        suffixes=(".json",),
+        recognizes=createml.recognizes,
+        read=createml.read,
+        place="annotation",
+    ),
+    Format(
+        name="kitti",
+        expected="a .txt file for each image, with rows of a class and 14 numbers",
+        recognizes=kitti.recognizes,
+        read=kitti.read,
+        has_file_per_image=True,
     ),
 )
 FORMATS = {row.name: row for row in _ROWS}

@@ -38,8 +38,7 @@ MAX_FRACTION = 1.5  # a box may stick out of its image, but beyond this the numb
 
 
 def recognizes(files: Files) -> bool:
-    listed = files.with_suffix(".txt")
-    return any(map(_holds_rows, listed[:: max(1, len(listed) // 20)]))
+    return any(map(_holds_rows, files.sample_with_content(".txt")))
 
 
 def _holds_rows(path: str) -> bool:

@@ -4,10 +4,11 @@ import csv as csv_files
 import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
@@ -16,6 +17,7 @@ from detection.inference.outputs.own_files import LABEL_FOLDER, RESULTS_PATTERN,
 from detection.inference.prediction import RECORD_KEYS, Prediction
 from detection.inference.video.writing import VideoWriter
 from detection.report.drawing import DRAWN_MARK, as_jpeg
+from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.storage import atomic, claimed, explained_write_errors, may_replace
@@ -54,10 +56,12 @@ class Outputs(ExitStack):
         with ExitStack() as opened:
             opened.enter_context(claimed(self.folder, f"Another predict is writing to {self.folder}. {_WAIT}"))
             self._names = OutputNames(self.folder, sources)
-            self.results = _own_name(self.folder, ".json", RESULTS_PATTERN)
+            self.results = next(path for path in _names(self.folder, ".json") if may_replace(path, RESULTS_PATTERN))
+            self._table_file = _free_table(self.results) if csv else None
+            opened.callback(self._stamp_table)
             self._json = opened.enter_context(_published(opened, self.results).open("w"))
             self._json.write(RESULTS_START)
-            self._table = self._start_table(opened) if csv else None
+            self._table = _start_table(opened, self._table_file) if self._table_file else None
             self._labels = _published(opened, self.folder / LABEL_FOLDER) if save_as else None
             for finish in (self._end_video, self._write_labels, self._end_results):
                 opened.callback(finish)
@@ -68,7 +72,7 @@ class Outputs(ExitStack):
         with explained_write_errors(self.results):
             self._json.write(self._separator + json.dumps(prediction.to_dict()))
             if self._table:
-                self._table.writerows(prediction.to_records())
+                self._table.writerows(map(_for_spreadsheets, prediction.to_records()))
         self._separator = ",\n"
 
     def save(self, prediction: Prediction) -> None:
@@ -88,12 +92,11 @@ class Outputs(ExitStack):
             if self._labels:
                 self._add_labels(prediction, self._labels, stem)
 
-    def _start_table(self, opened: ExitStack) -> "csv_files.DictWriter[str]":
-        draft = _published(opened, _own_name(self.folder, ".csv", ",".join(RECORD_KEYS)))
-        file: IO[str] = opened.enter_context(draft.open("w", encoding="utf-8", errors="surrogateescape", newline=""))
-        table = csv_files.DictWriter(file, RECORD_KEYS)
-        table.writeheader()
-        return table
+    def _stamp_table(self) -> None:
+        """Give the table the time of the JSON, which tells later whether anyone has saved it since."""
+        if self._table_file:
+            with suppress(OSError):
+                os.utime(self._table_file, ns=(self.results.stat().st_mtime_ns,) * 2)
 
     def _start_video(self, prediction: Prediction) -> VideoWriter:
         path, frame = self.folder / f"{self._stem}.{self._video_format}", prediction.source
@@ -101,7 +104,7 @@ class Outputs(ExitStack):
 
     def _add_labels(self, prediction: Prediction, folder: Path, stem: str) -> None:
         """Beside a clean copy of the image, which is how labelling tools look for them."""
-        pixels, file = prediction.source.pixels(), prediction.file if prediction.frame is None else None
+        pixels, file = prediction.source.pixels(), prediction.file if prediction.source.index is None else None
         name = stem + (Path(file).suffix if file else ".jpg")
         _write(folder / name, Path(file).read_bytes() if file else as_jpeg(pixels, 95))
         truth = Instances.of(prediction.boxes, prediction.labels)
@@ -139,11 +142,38 @@ def _new_folder() -> Path:
     return folder
 
 
-def _own_name(folder: Path, suffix: str, start: str) -> Path:
-    """Return predictions.json or its like, or a numbered name where another tool's file has that one."""
-    stems = itertools.chain(["predictions"], (f"predictions_{number}" for number in itertools.count(2)))
-    paths = (folder / f"{stem}{suffix}" for stem in stems)
-    return next(path for path in paths if may_replace(path, start))
+def _names(folder: Path, suffix: str) -> Iterator[Path]:
+    """Yield predictions.json or its like, and then numbered names for where someone else's file has that one."""
+    yield folder / f"predictions{suffix}"
+    yield from (folder / f"predictions_{number}{suffix}" for number in itertools.count(2))
+
+
+def _free_table(results: Path) -> Path:
+    """Return where the CSV goes. An earlier one is replaced only if nobody has worked on it."""
+
+    def is_free(path: Path) -> bool:
+        is_untouched = path.exists() and results.exists() and path.stat().st_mtime_ns == results.stat().st_mtime_ns
+        return not path.exists() or (is_untouched and may_replace(path, ",".join(RECORD_KEYS) + "\r"))
+
+    usual, free = next(_names(results.parent, ".csv")), next(filter(is_free, _names(results.parent, ".csv")))
+    if free != usual:
+        console.say(f"{usual} may hold someone's work, so it stays. The new table is {free.name}.")
+    return free
+
+
+def _start_table(opened: ExitStack, path: Path) -> "csv_files.DictWriter[str]":
+    file = opened.enter_context(
+        _published(opened, path).open("w", encoding="utf-8", errors="surrogateescape", newline="")
+    )
+    table = csv_files.DictWriter(file, RECORD_KEYS)
+    table.writeheader()
+    return table
+
+
+def _for_spreadsheets(row: dict[str, Any]) -> dict[str, Any]:
+    """Keep a name from starting a formula. A file's stays a path that leads to it."""
+    guards = {"file": "./", "name": "'"}
+    return row | {key: guard + row[key] for key, guard in guards.items() if re.match(r"\s*[=+@-]", row[key] or "")}
 
 
 def _write(path: Path, content: bytes) -> None:

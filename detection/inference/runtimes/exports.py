@@ -1,5 +1,6 @@
 """Opens SavedModel, ONNX and LiteRT files."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,16 @@ import numpy as np
 from detection.backend.startup import native_messages_hidden, require_tensorflow, start_backend
 from detection.config.card import Card
 from detection.inference.runtimes.runtime import Function, Runtime
-from detection.utils.errors import explained_failure, require_extra
+from detection.utils.errors import InputError, explained_failure, require_extra
 from detection.utils.parallel import core_count
 from detection.utils.storage import open_archive
 
 CARD_KEY = "boxwright"
 CARD_FILE = "boxwright.json"
 SAVED_MODEL_CARD = f"assets.extra/{CARD_FILE}"
-# Not TensorRT, which compiles for minutes.
-_ONNX_PROVIDERS = ("CUDA", "Dml", "CoreML", "CPU")
+# Not TensorRT, which compiles for minutes; nor CoreML, which computes in float16 and refuses empty tensors.
+_ONNX_PROVIDERS = ("CUDA", "Dml", "CPU")
+_PROVIDER_VARIABLE = "BOXWRIGHT_ONNX_PROVIDER"
 
 
 def is_saved_model(path: Path) -> bool:
@@ -41,7 +43,7 @@ def open_saved_model(path: Path) -> Runtime:
     return Runtime(path, Card.from_json((path / SAVED_MODEL_CARD).read_bytes(), path), start)
 
 
-def _open_onnx(path: Path) -> Runtime:
+def open_onnx(path: Path, *, on_cpu: bool = False) -> Runtime:
     require_extra("onnx", "onnxruntime")
     import onnxruntime
 
@@ -49,7 +51,11 @@ def _open_onnx(path: Path) -> Runtime:
     options.log_severity_level, options.intra_op_num_threads = 4, core_count()
     # A thread that spins while it waits takes the core that decoding, drawing and encoding need.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = [name for name in onnxruntime.get_available_providers() if name.startswith(_ONNX_PROVIDERS)]
+    asked, available = os.environ.get(_PROVIDER_VARIABLE), onnxruntime.get_available_providers()
+    if asked and not any(name.startswith(asked) for name in available):
+        raise InputError(f"{_PROVIDER_VARIABLE} is {asked}, but ONNX Runtime has only {', '.join(available)}.")
+    wanted = ("CPU",) if on_cpu else (asked, "CPU") if asked else _ONNX_PROVIDERS
+    providers = [name for name in available if name.startswith(wanted)]
     options.enable_mem_pattern = "DmlExecutionProvider" not in providers  # DirectML refuses to start with it
     settings = [{"use_tf32": 0} if name.startswith("CUDA") else {} for name in providers]  # so that it is float32
     session = onnxruntime.InferenceSession(path, options, providers, settings)
@@ -79,4 +85,4 @@ def _open_litert(path: Path) -> Runtime:
     return Runtime(path, card, lambda: run)
 
 
-OPENERS = {".onnx": _open_onnx, ".tflite": _open_litert, ".litert": _open_litert}
+OPENERS = {".onnx": open_onnx, ".tflite": _open_litert, ".litert": _open_litert}

@@ -1,6 +1,7 @@
 """Detectors that `transformers` runs, from the Hugging Face hub or a folder. No remote code, and only safetensors."""
 
 import inspect
+import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -47,6 +48,8 @@ class HubDetector:
         self._lock = threading.Lock()  # the runtimes for all prompts share one model and one tokenizer
         self._config = self._fetch(transformers.AutoConfig)
         self.has_open_vocabulary = type(self._config) in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING
+        if self._config.model_type == "omdet-turbo":
+            raise InputError(f"{model} is an OmDet-Turbo, which Boxwright cannot run. Use OWLv2 or Grounding DINO.")
         if not (self.has_open_vocabulary or type(self._config) in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING):
             raise InputError(
                 f"{model} is a {self._config.model_type} model, which detects no objects. Give a detector."
@@ -87,22 +90,45 @@ class HubDetector:
     def _candidates(self, image: Image.Image, class_names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return boxes [N, 4] and their scores [N, classes]."""
         processor, network = self._parts
-        outputs = network(**processor(images=image, return_tensors="pt").to(network.device))
-        (found,) = processor.post_process_object_detection(outputs, threshold=0, target_sizes=[image.size[::-1]])
+        inputs, size = processor(images=image, return_tensors="pt").to(network.device), np.array(image.size[::-1])
+        if getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None):
+            # Such a model has learnt its boxes as fractions of the padded picture.
+            unpadded = processor(images=image, do_pad=False, return_tensors="pt")["pixel_values"]
+            size = size * np.divide(inputs["pixel_values"].shape[-2:], unpadded.shape[-2:])
+        (found,) = processor.post_process_object_detection(network(**inputs), threshold=0, target_sizes=[size.tolist()])
         names = np.array([self._config.id2label.get(label, _UNUSED_CLASS) for label in found["labels"].tolist()], str)
         return found["boxes"].cpu().numpy(), found["scores"].cpu().numpy()[:, None] * (names[:, None] == class_names)
 
     def _prompted_candidates(self, image: Image.Image, prompts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         processor, network = self._parts
-        inputs = processor(images=image, text=[list(prompts)], return_tensors="pt", truncation=True).to(network.device)
+        scores_tokens = (
+            "text_threshold" in inspect.signature(processor.post_process_grounded_object_detection).parameters
+        )
+        # Grounding DINO reads all prompts as one text, in which a dot ends each.
+        texts = [prompt.replace(".", " ") for prompt in prompts] if scores_tokens else list(prompts)
+        inputs = processor(images=image, text=[texts], return_tensors="pt", truncation=not scores_tokens).to(
+            network.device
+        )
+        if scores_tokens and inputs["input_ids"].shape[1] > self._config.max_text_len:
+            return self._in_halves(image, prompts)
         outputs = network(**inputs)
         (found,) = processor.post_process_grounded_object_detection(
             outputs, threshold=-1, target_sizes=[image.size[::-1]]
         )
         scores = outputs.logits[0].sigmoid().cpu().numpy()
-        if "text_threshold" in inspect.signature(processor.post_process_grounded_object_detection).parameters:
+        if scores_tokens:
             scores = _by_prompt(scores, inputs["input_ids"][0].tolist(), processor.tokenizer, len(prompts))
         return found["boxes"].cpu().numpy(), scores
+
+    def _in_halves(self, image: Image.Image, prompts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Ask for half of the prompts at a time, where all are too long a text."""
+        if not (half := len(prompts) // 2):
+            raise InputError(f"The class {prompts[0][:40]!r}... is too long for {self._model}. Shorten it.")
+        (boxes, scores), (more_boxes, more_scores) = (
+            self._prompted_candidates(image, part) for part in (prompts[:half], prompts[half:])
+        )
+        padded = np.pad(scores, [(0, 0), (0, len(prompts) - half)]), np.pad(more_scores, [(0, 0), (half, 0)])
+        return np.vstack([boxes, more_boxes]), np.vstack(padded)
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
@@ -115,6 +141,9 @@ class HubDetector:
             if self.has_open_vocabulary
             else (transformers.AutoImageProcessor, transformers.AutoModelForObjectDetection)
         )
+        # Or transformers asks a public service to convert a repository that has only .bin weights.
+        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+        torch.backends.cudnn.allow_tf32 = False
         network = self._fetch(kinds[1], use_safetensors=True, dtype=torch.float32)
         return self._fetch(kinds[0]), network.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 

@@ -86,7 +86,10 @@ class ValidationShard:
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
         by_image = np.split(rows, np.searchsorted(rows[:, 0], np.arange(1, len(keys))))
         return {
-            key: ImageResult(record.truth, Instances.detected(part[:, 1:5], part[:, 5], part[:, 6]))
+            key: ImageResult(
+                record.with_regions(record.truth, len(self.class_names)),
+                Instances.detected(part[:, 1:5], part[:, 5], part[:, 6]),
+            )
             for (record, key), part in zip(keys.items(), by_image, strict=True)
         }
 

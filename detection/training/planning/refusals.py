@@ -98,5 +98,5 @@ def refuse_changes(card: Card, stored: Card, other_dataset: Dataset | None, fold
     if changes:
         raise InputError(
             f"Cannot resume {folder}: {'; '.join(changes)}. Undo that, or start a new run from this one's best "
-            f"snapshot: --weights {folder} with another --snapshot-path."
+            f"snapshot: --weights {console.command(folder)} with another --snapshot-path."
         )

@@ -13,6 +13,7 @@ from detection.config.options import Config
 from detection.snapshots.files import CONFIG_FILE, SUFFIXES
 from detection.snapshots.index import INDEX_FILE
 from detection.training.storage.state import HISTORY_FILE, STATE_FOLDER, read_state
+from detection.utils import console
 from detection.utils.errors import InputError
 from detection.utils.storage import claimed, explained_write_errors, write_text
 
@@ -88,7 +89,7 @@ def _refuse_other_run(folder: Path, *, resume: bool) -> None:
     if resume and (trained or (has_snapshots and CONFIG_FILE not in files)):
         raise InputError(
             f"{folder} holds a run, but no state to resume. To go on from its best snapshot, "
-            f"use --weights {folder} with another --snapshot-path."
+            f"use --weights {console.command(folder)} with another --snapshot-path."
         )
     if not resume and (trained or has_snapshots):
         raise InputError(f"{folder} holds another run. Continue it with --resume, or choose another --snapshot-path.")
