@@ -3,14 +3,12 @@
 import contextlib
 import io
 import json
-import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import DATA, boxwright
+from common import boxwright
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -18,15 +16,10 @@ from pycocotools.cocoeval import COCOeval
 from detection.data.formats.sample import draw_scene
 from detection.data.formats.table import LABEL_WRITERS
 from detection.data.formats.writing import Labelled
-from detection.data.splits.selection import select
-from detection.inference.running import run_model
-from detection.inference.runtimes.opening import open_runtime
 from detection.utils.boxes import Size
 from eval.analysis.bootstrap import draw_weights, interval, mean_over_classes, resampled_aps
 from eval.analysis.comparison import compare
-from eval.analysis.figures import analyze
 from eval.analysis.matching import match
-from eval.geometry import iou
 from eval.instances import Instances
 from eval.scoring import EvalConfig, score
 from eval.types import ImageResult
@@ -103,40 +96,10 @@ def false_verdicts(images: int, trials: int = 300) -> None:
     print(f"{images} images: a false verdict in {wrong / trials:.0%} of trials")
 
 
-def label_mistakes(run: str, trials: int = 10) -> None:
-    runtime = open_runtime(run)
-    dataset, _, records = select("voc", DATA / "bccd", cards=[runtime.card])
-    results, names = run_model(runtime, records, dataset.class_names, tile=None), dataset.class_names
-    places = [(key, index) for key, (truth, _) in results.items() for index in range(len(truth))]
-    count, ranks = round(0.05 * len(places)), []
-    for random in map(np.random.default_rng, range(trials)):
-        spoilt = [places[n] for n in random.choice(len(places), count, replace=False)]
-        labels = {key: truth.labels.copy() for key, (truth, _) in results.items()}
-        for number, (key, index) in enumerate(spoilt):  # half are removed, half get another class
-            labels[key][index] = (
-                -1 if number % 2 else (labels[key][index] + random.integers(1, len(names))) % len(names)
-            )
-        changed = {
-            key: ImageResult(replace(t, labels=labels[key])[labels[key] >= 0], d) for key, (t, d) in results.items()
-        }
-        listed = analyze(changed, names, EvalConfig(protocol="voc")).figures["label_mistakes"]
-        for key, index in spoilt:
-            box = results[key].truth.boxes[[index]]
-            hits = (
-                n for n, row in enumerate(listed) if row["image_id"] == key and iou(box, np.array([row["box"]])) >= 0.5
-            )
-            ranks.append(next(hits, np.inf))
-    shares = [f"{np.mean(np.array(ranks) < limit):.0%} in the first {limit}" for limit in (count, 2 * count, 200)]
-    print(f"Of {count} spoilt labels, over {trials} trials: {', '.join(shares)}")
-
-
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        label_mistakes(sys.argv[1])
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            cost(Path(scratch))
-        coverage(classes=3)
-        coverage(classes=30)
-        for count in (3, 5, 8, 12, 20, 50):
-            false_verdicts(count)
+    with tempfile.TemporaryDirectory() as scratch:
+        cost(Path(scratch))
+    coverage(classes=3)
+    coverage(classes=30)
+    for count in (3, 5, 8, 12, 20, 50):
+        false_verdicts(count)

@@ -154,7 +154,13 @@ class Scoring:
             path = Path(self._report).expanduser()
             card = getattr(self._subject, "card", None)
             size = card.image_size if card and not choose_tile(self._tile, card) else None
-            write_report(path, analysis, results, self._by_key, About(subject, self.split, self.score_name, card, size))
+            write_report(
+                path,
+                analysis,
+                results,
+                self._by_key,
+                About(subject, self.split, self.score_name, str(self.dataset.root or ""), card, size),
+            )
             console.say(f"Wrote {self._report}")
         return analysis.to_dict() | about, analysis.scores
 

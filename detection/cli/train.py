@@ -63,6 +63,8 @@ def _summary(outcome: Run) -> str:
         if stored.data or not stored.teacher:
             data = stored.val_data or stored.data or sample_dataset(stored.format)
             lines.append(f"  boxwright evaluate {model} {console.command(stored.format, data, *images)}")
+        if stored.data and not stored.images:
+            lines.append(f"  boxwright label {console.command(stored.format, stored.data)} --model {model}")
         lines += [
             f"  boxwright predict {model} YOUR_IMAGES",
             f"  boxwright export {model} --output detector.keras",

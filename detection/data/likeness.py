@@ -28,15 +28,21 @@ _COPY_DIFFERENCE, _COMPARED_SIDE = 32, 256
 _FREQUENCIES, _NEIGHBOURS, _COMPARED_NEIGHBOURS = 6, 6, 2
 _CHUNK = 2048
 _TURNS = 8
+_ALL_PAIRS, _K_D_TREES = 0, 1  # as FLANN numbers them
 
 
 def copies_among(records: Sequence[Record], others: Sequence[Record]) -> set[Record]:
     """Return those of `records` that are the same photo as one of `others`."""
+    return set(originals_of(records, others))
+
+
+def originals_of(records: Sequence[Record], others: Sequence[Record]) -> dict[Record, Record]:
+    """As `copies_among`, with one of `others` for each."""
     if not (records and others):
-        return set()
+        return {}
     own, known = facts_of(records), facts_of(others)
-    digests = {facts.digest for facts in known.values()}
-    copies = {record for record, facts in own.items() if facts.digest in digests}
+    by_digest = {facts.digest: record for record, facts in known.items()}
+    copies = {record: by_digest[facts.digest] for record, facts in own.items() if facts.digest in by_digest}
     rest, originals = [record for record in own if record not in copies], list(known)
     if not (rest and originals):
         return copies
@@ -47,7 +53,7 @@ def copies_among(records: Sequence[Record], others: Sequence[Record]) -> set[Rec
     named = [(n, other) for name, own in _by_roboflow_name(rest).items() for n in own for other in namesakes[name]]
     for (n, other), correlation in zip(named, _best_turns(thumbnails, references, named)[0], strict=True):
         if rest[n].root == originals[other].root or correlation >= _NAMESAKE_CORRELATION:
-            copies.add(rest[n])
+            copies[rest[n]] = originals[other]
 
     pairs = _nearest(thumbnails, references, _COMPARED_NEIGHBOURS, _COPY_CORRELATION)
     correlations, turns = _best_turns(thumbnails, references, pairs)
@@ -57,7 +63,7 @@ def copies_among(records: Sequence[Record], others: Sequence[Record]) -> set[Rec
         if correlation >= _COPY_CORRELATION and _are_equal(thumbnails[n], _turned(references[other], turn))
     ]
     verdicts = map_ahead(lambda suspect: _have_the_same_details(*suspect), suspects)
-    return copies | {record for (record, _, _), is_copy in zip(suspects, verdicts, strict=True) if is_copy}
+    return copies | {record: other for (record, other, _), is_copy in zip(suspects, verdicts, strict=True) if is_copy}
 
 
 def name_scenes(facts: Mapping[Record, ImageFacts], group_by: str | None) -> None:
@@ -123,7 +129,8 @@ def _nearest(thumbnails: np.ndarray, references: np.ndarray, count: int, least: 
         return np.zeros((0, 2), int)
     wanted, known = _spectra(thumbnails), _spectra(references)
     cv2.setRNGSeed(0)  # its k-d trees are random
-    trees = cv2.flann.Index(known, {"algorithm": 1, "trees": 4})
+    # Among a few points the trees may find too few neighbours and raise, while comparing all pairs is quick.
+    trees = cv2.flann.Index(known, {"algorithm": _K_D_TREES if len(known) > _CHUNK else _ALL_PAIRS, "trees": 4})
     neighbours, distances = trees.knnSearch(wanted, min(count, len(known)), params={"checks": 48})
     rows, columns = np.nonzero(distances <= 2 * (1 - least))  # squared, and never more than that of the thumbnails
     return np.column_stack([rows, neighbours[rows, columns]])

@@ -13,6 +13,7 @@ class Task:
     class_names: tuple[str, ...]
     upcoming: list[str]  # to make proposals for, the most urgent first
     changed: dict[str, Instances | None]  # accepted since the last task; None for one that was taken back
+    to_check: list[str] = field(default_factory=list)  # labelled photos, for --model to look at
     threshold: float  # the learner's, for its card
     is_last: bool = False  # save, with these class names, and end
 
@@ -20,7 +21,8 @@ class Task:
 @dataclass(kw_only=True)
 class Report:
     proposals: dict[tuple[str, str], Instances] = field(default_factory=dict)  # by proposer and file
+    checked: dict[str, Instances] = field(default_factory=dict)  # what --model finds in those photos, by file
     thresholds: dict[str, float] = field(default_factory=dict)  # to start from, by proposer
     learnt_from: int = 0  # photos, if it has learnt since the last report
     is_resting: bool = False  # whether it had nothing to do
-    failure: str = ""
+    failures: dict[str, str] = field(default_factory=dict)  # by proposer. An empty one has ended

@@ -67,7 +67,7 @@ class PhotoOrder:
                 photo = list(self._pool)[next(most_novel_first(list(self._pool.values()), self._chosen[-_REMEMBERED:]))]
                 self._chosen.append(self._pool.pop(photo))
                 try:
-                    picture(photo.file, PREVIEW_SIDE)
+                    picture(photo, PREVIEW_SIDE)
                     return photo
                 except InputError as error:
                     self._leave_out(photo, error)

@@ -13,6 +13,7 @@ import numpy as np
 
 from detection.labelling import worker
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
+from detection.labelling.review import Review
 from detection.utils import console
 from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
@@ -23,19 +24,23 @@ _FIRST_THRESHOLD, _THRESHOLD_RANGE = 0.45, (0.2, 0.8)
 _RECENT, _ENOUGH = 20, 3  # accepted photos that judge a proposer, and that it takes to do so
 _COST_OF_DELETING = 1 / 3  # of drawing a box: it is one click
 _MOST_WRONG_SHARE = 0.28  # proposals to delete, beside the true boxes. More would hide the photo
-_SECONDS_TO_SAVE = 60
+_SECONDS_TO_SAVE, _CHECKED_AT_ONCE = 60, 16
 
 
 class Proposals:
     """`wanted` gives the class names and the upcoming files. Whatever befalls the worker, no method here raises."""
 
-    def __init__(self, folder: Path, model: str | None, wanted: Callable[[], tuple[Sequence[str], list[str]]]) -> None:
+    def __init__(
+        self, folder: Path, model: str | None, wanted: Callable[[], tuple[Sequence[str], list[str]]], review: Review
+    ) -> None:
+        self._review, self._has_model = review, model is not None
         self._wanted, self._lock = wanted, threading.RLock()
         self._found: dict[tuple[str, str], Instances] = {}
         self._changed: dict[str, Instances | None] = {}
         self._results: dict[str, deque[ImageResult]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self._first_thresholds = defaultdict[str, float](lambda: _FIRST_THRESHOLD)
-        self._state, self._failure, self._learnt_from, self._learnt_at = "loading", "", 0, 0.0
+        self._state, self._learnt_from, self._learnt_at = "loading", 0, 0.0
+        self._failures: dict[str, str] = {}
         self._is_closing = False
 
         context = multiprocessing.get_context("spawn")
@@ -69,7 +74,16 @@ class Proposals:
 
     def status(self) -> dict[str, Any]:
         ago = time.monotonic() - self._learnt_at if self._learnt_from else None
-        return {"state": self._state, "failure": self._failure, "photos": self._learnt_from, "secondsAgo": ago}
+        able = {GIVEN_MODEL: self._has_model, LEARNER: self._learnt_from or self._state == "learning"}
+        return {
+            "state": self._state,
+            "failure": " ".join(filter(None, self._failures.values())),
+            "photos": self._learnt_from,
+            "secondsAgo": ago,
+            "isGiven": self._has_model,
+            "proposes": self._state != "stopped"
+            and any(can and not self._failures.get(who) for who, can in able.items()),
+        }
 
     def close(self) -> None:
         """End the worker, once it has saved what it learnt."""
@@ -98,13 +112,15 @@ class Proposals:
                     class_names=tuple(class_names),
                     upcoming=upcoming,
                     changed=changed,
+                    to_check=self._review.wanted(_CHECKED_AT_ONCE),
                     threshold=threshold,
                     is_last=self._is_closing,
                 )
                 self._connection.send(task)
         self._state = "stopped"
-        if not (self._is_closing or self._failure):
-            self._take(Report(failure="The model's process has ended. To start it again, run the command anew."), [])
+        if not self._is_closing:
+            ended = "The model's process has ended. To start it again, run the command anew."
+            self._take(Report(failures={LEARNER: ended}), [])
 
     def _take(self, report: Report, upcoming: Sequence[str]) -> None:
         self._found = {key: found for key, found in (self._found | report.proposals).items() if key[1] in upcoming}
@@ -113,9 +129,11 @@ class Proposals:
             self._state, self._learnt_from, self._learnt_at = "learning", report.learnt_from, time.monotonic()
         elif report.is_resting and not self._changed:
             self._state = "resting"
-        if report.failure:
-            self._failure = console.without_secrets(report.failure)
-            console.warn(f"{report.failure} Labelling goes on.")
+        self._review.take(report.checked)
+        for proposer, failure in report.failures.items():
+            self._failures[proposer] = console.without_secrets(failure)
+            if failure:
+                console.warn(f"{failure} Labelling goes on.")
 
 
 def _best_threshold(results: Sequence[ImageResult]) -> tuple[float, float]:

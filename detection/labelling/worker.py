@@ -7,12 +7,14 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from backbones.weights import REMEDY
 from detection.backend.startup import start_backend
 from detection.data.images import read_image
 from detection.data.splits.classes import ClassChoice, spelled_like
@@ -28,11 +30,12 @@ from detection.utils import console
 from detection.utils.boxes import size_of
 from detection.utils.errors import InputError
 from detection.utils.signals import ENDING_SIGNALS
+from eval.instances import Instances
 
 if TYPE_CHECKING:
     from detection.labelling.online import OnlineLearner
 
-_SECONDS_TO_REST = 0.1
+_SECONDS_TO_REST, _SECONDS_TO_CHECK = 0.1, 1
 
 
 def main(connection: Connection, folder: Path, model: str | None) -> None:
@@ -63,6 +66,7 @@ class Proposers:
         self._folder, self._model = folder, model
         self._given: _GivenModel | None = None
         self._learner: OnlineLearner | None = None
+        self._untaught: dict[str, Instances | None] = {}  # what was accepted before the learner was needed
         self._failed: set[str] = set()
         self._has_looked = False  # in its last turn
 
@@ -72,11 +76,14 @@ class Proposers:
             with self._reporting_failure(GIVEN_MODEL, report):
                 self._given = self._given or _GivenModel(self._model)
                 self._given.propose(task, report)
-        if LEARNER not in self._failed:
+                self._given.check(task, report)
+        self._untaught |= task.changed
+        # A dataset that is labelled throughout has no use for it.
+        if LEARNER not in self._failed and (self._learner or task.upcoming):
             with self._reporting_failure(LEARNER, report):
                 self._learn(task, report)
         is_looking = self._has_looked and LEARNER not in self._failed
-        if not (report.proposals or report.learnt_from or is_looking):
+        if not (report.proposals or report.checked or report.learnt_from or is_looking):
             report.is_resting = True
             time.sleep(_SECONDS_TO_REST)
         return report
@@ -95,7 +102,8 @@ class Proposers:
             from detection.labelling.online import OnlineLearner
 
             self._learner = OnlineLearner(self._folder)
-        self._learner.take(task)
+        self._learner.take(replace(task, changed=self._untaught))
+        self._untaught = {}
         if not report.proposals:  # which must not wait while the learner loads
             # Looking ahead and learning take turns: together they would outlast a quick user's upcoming photos.
             self._has_looked = not self._has_looked and self._learner.look_ahead()
@@ -109,7 +117,10 @@ class Proposers:
         except Exception as error:
             self._failed.add(proposer)
             reason = error if isinstance(error, InputError) else f"{type(error).__name__}: {str(error)[:200]}"
-            report.failure = f"{'The model cannot learn' if proposer == LEARNER else '--model failed'}: {reason}"
+            reason = str(reason).replace(f"Fetch the file another way and {REMEDY}.", "Connect, and start again.")
+            report.failures[proposer] = (
+                f"{'The model cannot learn' if proposer == LEARNER else '--model failed'}: {reason}"
+            )
 
 
 class _GivenModel:
@@ -128,21 +139,32 @@ class _GivenModel:
             self._runtime, self._class_names, self._done = self._opened.prompted(names), names, set()
             own = spelled_like(self._runtime.card, names)
             self._labels = ClassChoice(list(names), {name: label for label, name in enumerate(names)}).table(own)
-            if (self._labels < 0).all():
-                report.failure = f"--model knows none of these classes, only {console.some(own, 12)}."
+            failure = f"--model knows none of these classes, only {console.some(own, 12)}."
+            report.failures[GIVEN_MODEL] = failure if (self._labels < 0).all() else ""
         self._done.intersection_update(task.upcoming)
         waiting = [file for file in task.upcoming if file not in self._done]
         if not waiting or (self._labels < 0).all():
             return
-        runtime, card = self._runtime, self._runtime.card
         self._done.add(waiting[0])
+        if (found := self._detect(file := waiting[0])) is not None:
+            by_class = np.eye(len(names))[found.labels] * found.scores[:, None]
+            report.proposals[GIVEN_MODEL, file] = one_for_each_object([candidates(found.boxes, by_class)])
+            report.thresholds[GIVEN_MODEL] = usual_threshold(self._runtime.card)
+
+    def check(self, task: Task, report: Report) -> None:
+        """Add its detections in labelled photos, for about a second."""
+        began = time.monotonic()
+        for file in task.to_check if (self._labels >= 0).any() else ():
+            report.checked[file] = self._detect(file) or Instances.detected()
+            if time.monotonic() - began > _SECONDS_TO_CHECK:
+                break
+
+    def _detect(self, file: str) -> Instances | None:
+        """Return the detections in fractions, with the user's classes."""
+        runtime, card = self._runtime, self._runtime.card
         try:
-            frame = Frame(read_image(waiting[0], card.pixel_rule))
+            frame = Frame(read_image(file, card.pixel_rule))
         except InputError:  # the page says so when it gets there
-            return
+            return None
         ((_, found),) = detect_in_frames(runtime, runtime, [frame], card.tile, 1)
-        found = found.relabelled(self._labels)
-        by_class = np.eye(len(names))[found.labels] * found.scores[:, None]
-        only_pass = candidates(found.boxes / (size_of(frame.pixels()) * 2), by_class)
-        report.proposals[GIVEN_MODEL, waiting[0]] = one_for_each_object([only_pass])
-        report.thresholds[GIVEN_MODEL] = usual_threshold(runtime.card)
+        return found.with_boxes(found.boxes / (size_of(frame.pixels()) * 2)).relabelled(self._labels)

@@ -16,6 +16,7 @@ from detection.data.dataset import Record
 from detection.report.captions import Mark
 from detection.report.drawing import FALSE_COLOUR, LABEL_COLOUR, as_jpeg, draw, draw_comparison
 from detection.report.plots import draw_plots
+from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
 from detection.utils.privacy import shareable
@@ -54,6 +55,7 @@ class About(NamedTuple):
     path: str
     split: str
     score_name: str
+    data: str | None  # the dataset's folder
     card: Card | None  # a detections file has none
     resized_to: Size | None  # at which the model saw the images, where that is known and they were not tiled
 
@@ -79,7 +81,9 @@ def write_report(
             row["picture"] = _jpeg(draw_comparison(image, shown, names, 0, 640, eval_config.hit_iou))
     for row in mistakes[:_PICTURED_MISTAKES]:
         if (image := _image(records[row["image_id"]])) is not None:
-            row["picture"] = _jpeg(_close_up(image, np.array(row["box"]), results[row["image_id"]].truth.boxes))
+            row["picture"] = _jpeg(
+                _close_up(image, np.array(row["box"]), row["suggested_box"], results[row["image_id"]].truth.boxes)
+            )
     plots = draw_plots(figures, run)
 
     _write_page(
@@ -98,6 +102,9 @@ def write_report(
         worst=worst,
         small_objects=subject.resized_to and small_objects(list(records.values()), subject.resized_to),
         mistakes=mistakes,
+        review_command=subject.card
+        and subject.data
+        and console.command("boxwright", "label", shareable(subject.data), "--model", shareable(subject.path)),
     )
 
 
@@ -137,12 +144,13 @@ def _image(record: Record) -> np.ndarray | None:
     return None
 
 
-def _close_up(image: np.ndarray, box: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+def _close_up(image: np.ndarray, box: np.ndarray, suggested: list[float] | None, labelled: np.ndarray) -> np.ndarray:
     size = np.array(image.shape[1::-1])
     side = np.minimum(max(2.5 * np.abs(box[2:] - box[:2]).max(), 64), size).astype(int)
     left, top = corner = np.clip((box[:2] + box[2:] - side) / 2, 0, size - side).astype(int)
     shift = np.tile(corner, 2)
-    marks = [*(Mark(each - shift, LABEL_COLOUR) for each in labelled), Mark(box - shift, FALSE_COLOUR)]
+    marks = [Mark(each - shift, LABEL_COLOUR) for each in labelled]
+    marks.append(Mark(np.subtract(suggested or box, shift), FALSE_COLOUR))
     return draw(image[top : top + side[1], left : left + side[0]], marks, 220)
 
 

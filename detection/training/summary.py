@@ -104,7 +104,12 @@ def _report(path: Path, trainer: Trainer, outcome: Run) -> Run:
         console.say(heading + analysis.scores.table(analysis.figures["per_class"]))
     card = trainer.plan.card
     subject = About(
-        str(trainer.folder), config.val_split or "val", outcome.score_name, card, None if card.tile else card.image_size
+        str(trainer.folder),
+        config.val_split or "val",
+        outcome.score_name,
+        config.data,
+        card,
+        None if card.tile else card.image_size,
     )
     write_report(path, analysis, results, records, subject, outcome)
     return outcome

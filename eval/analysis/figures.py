@@ -17,18 +17,18 @@ from eval.analysis.error_types import (
     first_aims,
     found_truth,
 )
-from eval.analysis.label_mistakes import suspects
+from eval.analysis.label_mistakes import find_mistakes
 from eval.analysis.matching import Matches, match
 from eval.analysis.operating_point import rates
 from eval.analysis.threshold import suggested_threshold, sweep
 from eval.metrics.coco import coco_figures
 from eval.metrics.voc import FALSE_ALARM, HIT
 from eval.scoring import EvalConfig, Scores, id_order, score
-from eval.types import ImageId, Results
+from eval.types import ImageId, ImageResult, Results
 
 FALLBACK_THRESHOLD = 0.3
 _WORST_IMAGES = 12
-_LABEL_MISTAKES = 200
+_LABEL_MISTAKES = 500
 _GRID = np.linspace(0, 1, 101)
 
 
@@ -96,7 +96,7 @@ def analyze(
         "confusion": _confusion(matches, shown).tolist(),
         "curves": _curves(matches, class_names),
         "worst_images": _worst_images(matches, shown, keys),
-        "label_mistakes": _label_mistakes(matches, shown, keys, class_names),
+        "label_mistakes": _label_mistakes(ordered, keys, class_names),
     }
     return Analysis(scores=scores, matches=matches, figures=figures)
 
@@ -141,16 +141,21 @@ def _worst_images(matches: Matches, shown: np.ndarray, keys: Sequence[ImageId]) 
 
 
 def _label_mistakes(
-    matches: Matches, shown: np.ndarray, keys: Sequence[ImageId], class_names: Sequence[str]
+    results: Sequence[ImageResult], keys: Sequence[ImageId], class_names: Sequence[str]
 ) -> list[dict[str, Any]]:
-    indices, contradicted = (part[:_LABEL_MISTAKES] for part in suspects(matches, shown))
-    return [
-        {
-            "image_id": keys[matches.images[index]],
-            "box": matches.boxes[index].round(1).tolist(),
-            "score": float(matches.scores[index]),
-            "detected": class_names[matches.labels[index]],
-            "labelled": class_names[matches.truth_labels[box]] if box >= 0 else None,
-        }
-        for index, box in zip(indices, contradicted, strict=True)
-    ]
+    """`box` is the labelled box in doubt, or else the missing one."""
+    rows = []
+    for _, image, kind, box, found in find_mistakes(results)[:_LABEL_MISTAKES]:
+        truth, suggested = results[image].truth, found and np.round(found.box, 1).tolist()
+        rows.append(
+            {
+                "image_id": keys[image],
+                "kind": kind,
+                "box": suggested if box is None else truth.boxes[box].round(1).tolist(),
+                "labelled": None if box is None else class_names[truth.labels[box]],
+                "detected": found and class_names[found.label],
+                "score": found and found.score,
+                "suggested_box": suggested,
+            }
+        )
+    return rows

@@ -235,3 +235,10 @@ def test_boxes_that_were_drawn_at_another_size_are_scaled_or_refused(stated, box
     else:
         x, y, width, height = json.loads(next(Path("out/annotations").iterdir()).read_text())["annotations"][0]["bbox"]
         assert [x, y, x + width, y + height] == expected
+
+
+@pytest.mark.parametrize("count", [6, 7, 2500])
+def test_pictures_that_all_look_the_same_are_one_scene(count):
+    records = [record_of("x" * (n % 2) + str(n), pixels=noise(0)) for n in range(count)]
+    name_scenes({each: each.facts._replace(digest=each.name) for each in records}, None)
+    assert len({record.scene for record in records}) == 1

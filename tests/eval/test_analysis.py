@@ -47,7 +47,8 @@ def test_known_errors_are_counted_and_priced(protocol):
     assert counts == {"wrong_class": 1, "loose_box": 2, "double": 3, "background": 4, "missed": 6}
     assert figures["confusion"] == [[10, 1, 8], [0, 1, 0], [9, 0, 0]]
     assert (figures["precision"], figures["recall"]) == (11 / 21, 11 / 20)
-    assert [(row["detected"], row["labelled"]) for row in figures["label_mistakes"]] == [("x", None)] * 4 + [("y", "x")]
+    kinds = [row["kind"] for row in figures["label_mistakes"]]
+    assert [kinds.count(kind) for kind in ("missing", "wrong_class", "misplaced")] == [4, 1, 2]
 
     mended = {"a": ImageResult(truth, Instances.detected(*zip(*rows[:-4], strict=True)))}
     gain = score(mended, "xy", EvalConfig(protocol=protocol)).mean_ap - figures["mAP"]

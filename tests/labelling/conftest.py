@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from detection.labelling import project
-from detection.labelling.photos import find_photos
+from detection.labelling.sources import prepare_folder
 from helpers import noise, write_image
 
 
@@ -15,7 +15,7 @@ class ScriptedProposals:
 
     found = None
 
-    def __init__(self, folder, model, wanted):
+    def __init__(self, folder, model, wanted, review):
         self.taught = {}
 
     def of(self, file):
@@ -28,7 +28,7 @@ class ScriptedProposals:
         pass
 
     def status(self):
-        return {"state": "resting", "failure": "", "photos": 0, "secondsAgo": None}
+        return {"state": "resting", "failure": "", "photos": 0, "secondsAgo": None, "isGiven": False, "proposes": True}
 
     def close(self):
         pass
@@ -46,8 +46,9 @@ def open_project(monkeypatch):
     with ExitStack() as held:
 
         def start(classes=("cat", "dog"), sources=("photos",)):
-            (folder := Path("labels").resolve()).mkdir(exist_ok=True)
-            return held.enter_context(closing(project.Project(folder, find_photos(sources, folder), classes, None)))
+            paths = prepare_folder(sources, folder := Path("labels").resolve())
+            folder.mkdir(exist_ok=True)
+            return held.enter_context(closing(project.Project(folder, paths, classes, None)))
 
         yield start
 
@@ -64,3 +65,23 @@ def browser():
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
         yield chromium
+
+
+@pytest.fixture
+def open_page(browser, open_project):
+    from labelling.page import Page
+
+    pages = []
+
+    def start(found=None, **options):
+        project = open_project(**options)
+        project._proposals.found = found
+        pages.append(Page(browser, project))
+        return pages[-1]
+
+    yield start
+    faults = [entry["message"] for entry in browser.get_log("browser") if entry["source"] != "network"]
+    browser.get("about:blank")
+    for page in pages:
+        page.server.shutdown()
+    assert faults == []

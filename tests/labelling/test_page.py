@@ -1,18 +1,13 @@
 """The page in a real Chromium, with scripted proposals."""
 
 import errno
-import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
-from selenium.webdriver.support.wait import WebDriverWait
-from werkzeug.serving import make_server
 
 from detection.labelling import store
-from detection.labelling.server import make_app
 from eval.instances import Instances
 from helpers import write_image
 
@@ -23,82 +18,11 @@ PROPOSED = Instances.detected(
 )
 
 
-class Page:
-    def __init__(self, browser, project):
-        self.browser, self.project = browser, project
-        self.server = make_server("127.0.0.1", 0, make_app(project, "token"), threaded=True)
-        threading.Thread(target=self.server.serve_forever, args=[0.01], daemon=True).start()
-        self.load()
-
-    def load(self):
-        self.browser.get(f"http://127.0.0.1:{self.server.port}/token/")
-        self.until(lambda: self.text("#photo-name"))
-
-    def until(self, condition):
-        WebDriverWait(self.browser, 20, 0.02).until(lambda _: condition())
-
-    def find(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def text(self, selector):
-        return self.browser.execute_script(
-            "const e = document.querySelector(arguments[0]); return e.hidden ? '' : e.textContent", selector
-        )
-
-    def settle(self):
-        self.until(lambda: self.text("#saved") == "Saved" and not self.find("#stage[inert]"))
-
-    def frame(self):
-        return self.browser.execute_script("return document.getElementById('photo').getBoundingClientRect()")
-
-    def pointer_at(self, actions, x, y):
-        frame = self.frame()
-        actions.w3c_actions.pointer_action.move_to_location(
-            frame["x"] + x * frame["width"], frame["y"] + y * frame["height"]
-        )
-        return actions
-
-    def drag(self, x1, y1, x2, y2):
-        actions = self.pointer_at(ActionChains(self.browser, duration=0), x1, y1).click_and_hold()
-        self.pointer_at(actions, x2, y2).release().perform()
-
-    def click(self, x, y):
-        self.drag(x, y, x, y)
-
-    def press(self, *keys, holding=None):
-        actions = ActionChains(self.browser)
-        actions = actions.key_down(holding).send_keys(*keys).key_up(holding) if holding else actions.send_keys(*keys)
-        actions.perform()
-
-    def assert_stored(self, *wanted, photo=0):
-        """Each is a label and four corners. The pointer goes by whole pixels."""
-        self.settle()
-        boxes = sorted((box.label, *box.corners) for box in self.project.opened[photo].labels.boxes)
-        np.testing.assert_allclose(np.reshape(boxes, (-1, 5)), np.reshape(sorted(wanted), (-1, 5)), atol=0.005)
-
-
-@pytest.fixture
-def open_page(browser, open_project):
-    pages = []
-
-    def start(found=None, **options):
-        project = open_project(**options)
-        project._proposals.found = found
-        pages.append(Page(browser, project))
-        return pages[-1]
-
-    yield start
-    faults = [entry["message"] for entry in browser.get_log("browser") if entry["source"] != "network"]
-    browser.get("about:blank")
-    for page in pages:
-        page.server.shutdown()
-    assert faults == []
-
-
 def test_boxes_are_drawn_moved_resized_reclassified_deleted_and_undone(photos, open_page):
     page = open_page()
     page.drag(0.5, 0.6, 0.2, 0.2)
     page.assert_stored((0, 0.2, 0.2, 0.5, 0.6))
+    page.click(0.3, 0.3)
     page.drag(0.3, 0.3, 0.95, 0.4)
     page.assert_stored((0, 0.7, 0.3, 1, 0.7))
     page.drag(0.7, 0.7, 0.6, 0.9)
@@ -148,13 +72,13 @@ def test_photos_are_accepted_emptied_and_skipped_and_can_be_gone_back_to(photos,
         ("open", 0),
     ]
     assert (page.text("#progress-text"), page.text("#classes .count")) == ("2 of 4 accepted, 1 skipped", "1")
-    page.find("#photos li")[0].click()
+    page.find("#photos button")[0].click()
     page.until(lambda: page.text("#photo-status") == "accepted")
     page.settle()
     page.drag(0.6, 0.6, 0.9, 0.9)
     page.settle()
     assert len(Path("labels/labels", page.text("#photo-name")).with_suffix(".txt").read_text().splitlines()) == 2
-    for _ in range(2):
+    for _ in range(4):
         page.press(Keys.ENTER)
         page.settle()
     assert "last photo" in page.text("#hint")
@@ -163,6 +87,7 @@ def test_photos_are_accepted_emptied_and_skipped_and_can_be_gone_back_to(photos,
 def test_proposals_are_apart_from_the_users_boxes_until_accepted(photos, open_page):
     page = open_page(PROPOSED)
     assert (len(page.find("#overlay .proposal")), len(page.find("#overlay .box"))) == (3, 0)
+    page.press("w")
     page.drag(0.12, 0.12, 0.32, 0.28)  # the user's own, over the first
     page.pointer_at(ActionChains(page.browser, duration=0), 0.8, 0.2).context_click().perform()
     page.assert_stored((0, 0.12, 0.12, 0.32, 0.28))
@@ -184,7 +109,8 @@ def test_classes_are_added_and_renamed_and_names_stay_text(open_page):
     page.until(lambda: page.find("#classes li"))
     page.drag(0.1, 0.1, 0.5, 0.5)
     page.assert_stored((0, 0.1, 0.1, 0.5, 0.5))
-    page.find("#classes button")[0].click()
+    ActionChains(page.browser, duration=0).move_to_element(page.find("#classes li")[0]).perform()
+    page.find("#classes .rename")[0].click()
     page.browser.switch_to.alert.send_keys(name)
     page.browser.switch_to.alert.accept()
     page.until(lambda: page.text("#overlay text") == name)
@@ -220,7 +146,7 @@ def test_an_older_tab_and_a_lost_server_are_said_and_overwrite_nothing(photos, o
     browser.close()
     browser.switch_to.window(first)
     page.drag(0.6, 0.6, 0.9, 0.9)
-    page.until(lambda: "not saved. The page has been opened in another tab" in page.text("#banner"))
+    page.until(lambda: "The page has been opened in another tab" in page.text("#banner"))
     assert [round(box.corners[0], 1) for box in page.project.opened[0].labels.boxes] == [0.1]
     page.server.shutdown()
     page.server.server_close()

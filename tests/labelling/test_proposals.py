@@ -12,6 +12,7 @@ from detection.labelling.fusion import candidates, one_for_each_object
 from detection.labelling.messages import GIVEN_MODEL, LEARNER, Report, Task
 from detection.labelling.proposals import Proposals, _best_threshold
 from detection.labelling.proposer import Proposer
+from detection.labelling.review import Review
 from detection.labelling.worker import Proposers
 from detection.utils.boxes import Size
 from eval.instances import Instances
@@ -39,7 +40,7 @@ def test_the_proposer_that_did_better_is_shown(better, tmp_path, monkeypatch):
     idle = SimpleNamespace(start=lambda: None)
     monkeypatch.setattr("multiprocessing.context.SpawnContext.Process", staticmethod(lambda **_: idle))
     monkeypatch.setattr(Proposals, "_answer_worker", lambda self: self._connection.close())
-    proposals, files, box = Proposals(tmp_path, None, lambda: ((), [])), list("abcd"), [(0, 0, 1, 1)]
+    proposals, files, box = Proposals(tmp_path, None, lambda: ((), []), Review([])), list("abcd"), [(0, 0, 1, 1)]
     found = {each: Instances.detected(box, [0.7], [int(each == better)]) for each in (LEARNER, GIVEN_MODEL)}
     proposals._take(Report(proposals={(each, file): found[each] for each in found for file in files}), files)
     assert proposals.of("d")[0] is found[GIVEN_MODEL]
@@ -51,7 +52,7 @@ def test_the_proposer_that_did_better_is_shown(better, tmp_path, monkeypatch):
 def test_the_worker_rests_once_the_learner_has_failed_while_looking_ahead(tmp_path):
     worker, task = Proposers(tmp_path, None), Task(class_names=("a",), upcoming=[], changed={}, threshold=0)
     worker._learner = SimpleNamespace(take=lambda _: None, look_ahead=lambda: True, new_proposals=lambda: 1 / 0)
-    assert "ZeroDivisionError" in worker.work(task).failure
+    assert "ZeroDivisionError" in worker.work(task).failures[LEARNER]
     assert worker.work(task).is_resting
 
 

@@ -29,13 +29,22 @@ def test_every_route_needs_the_token_and_a_local_host_and_origin(route, client):
         assert client.get(f"/secret/{route}", headers=LOCAL | stranger).status_code == 403
 
 
-@pytest.mark.parametrize("route", ["photos/1.jpg", "photos/-1.jpg", "../server.py", "..%2Fserver.py", "api/photos/9"])
-def test_it_serves_nothing_but_the_page_and_opened_photos(route, client):
+@pytest.mark.parametrize("route", ["photos/4.jpg", "photos/-1.jpg", "../server.py", "..%2Fserver.py", "api/photos/9"])
+def test_it_serves_nothing_but_the_page_and_its_photos(route, client):
     assert client.get(f"/secret/{route}").status_code == 404
 
 
 @pytest.mark.parametrize(
-    "box", [(2, [0, 0, 1, 1]), (-1, [0, 0, 1, 1]), (0, [0.5, 0, 0.4, 1]), (0, [0, 0, 1, 7]), (0, [0, 0, 1]), (0, None)]
+    "box",
+    [
+        (2, [0, 0, 1, 1]),
+        (-1, [0, 0, 1, 1]),
+        (0, [0.5, 0, 0.4, 1]),
+        (0, [0, 0, 1, 7]),
+        (0, [0, 0, 1]),
+        (0, None),
+        (2**40, [0, 0, 1, 1]),
+    ],
 )
 def test_a_wrong_box_is_refused_and_stores_nothing(box, client):
     labels = {"status": "accepted", "boxes": [{"label": box[0], "corners": box[1]}]}

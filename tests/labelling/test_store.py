@@ -12,7 +12,8 @@ from PIL import ExifTags, Image
 from boxwright import InputError
 from detection.data.images import decode_image, read_image
 from detection.labelling import store
-from detection.labelling.photos import PREVIEW_SIDE, Box, Labels, picture
+from detection.labelling.journal import JOURNAL_FILE
+from detection.labelling.photos import PREVIEW_SIDE, Box, Labels, Photo, picture
 from helpers import boxes_by_stem, cli, load_whole, noise, scene, write, write_image
 
 CAT, DOG = Box(0, (0.25, 0.5, 0.75, 1.0)), Box(1, (0.0, 0.0, 0.5, 0.2))
@@ -49,7 +50,7 @@ def test_only_accepted_photos_are_in_the_dataset_and_all_edits_come_back(photos,
         "2.jpg": ("open", (DOG,)),
         "3.jpg": ("skipped", (CAT,)),
     }
-    assert again.opened[again.next_id(None)].name == "2.jpg"
+    assert again.photos[again.next_id(None)].name == "2.jpg"
     assert sorted(Path(file).name for file in again._proposals.taught) == ["0.jpg", "1.jpg"]
 
 
@@ -68,7 +69,7 @@ def test_the_same_command_does_not_bring_a_renamed_class_back(photos, open_proje
 def test_accepted_photos_are_found_again_by_their_content(change, photos, open_project):
     save(open_project(), "0.jpg", "accepted", CAT)
     if change == "no journal":
-        Path("labels", store.JOURNAL_FILE).unlink()
+        Path("labels", JOURNAL_FILE).unlink()
     else:
         shutil.move("photos", "elsewhere")
     if change == "other photos":
@@ -77,8 +78,6 @@ def test_accepted_photos_are_found_again_by_their_content(change, photos, open_p
     assert labels_of(project) == {"0.jpg": ("accepted", (CAT,))}
     assert len(project.store.photos) == (2 if change == "other photos" else 4)
     if change == "other photos":
-        with pytest.raises(InputError, match="original is not among"):
-            save(project, "images/0.jpg", "skipped")
         save(project, "photos/0.jpg", "accepted", DOG)
         assert sorted(dataset()) == ["0", "0_2"]
 
@@ -103,7 +102,7 @@ def test_a_full_disk_or_a_kill_in_a_save_leaves_no_photo_as_background(photos, o
         save(project, "1.jpg", "accepted", DOG)
     assert list(dataset()) == ["0"]
     write(Path("labels/labels/1.txt"), "1 0.25 0.1 0.5 0.2")  # as a kill between the two files leaves it
-    assert labels_of(open_project())["1.jpg"] == ("open", (DOG,))
+    assert labels_of(open_project())["1.jpg"] == ("accepted", (DOG,))
     assert cli("check", "labels").status == 0
 
 
@@ -123,7 +122,10 @@ def test_the_order_prefers_what_is_new_and_names_what_is_damaged(open_project, c
         write_image(Path(f"photos/{number}.png"), scene((number // 7 * (number - 6), 0, 0, 150, 100 + number)))
     write(Path("photos/cut.jpg"), write_image(Path("whole.jpg")).read_bytes()[:700])
     project = open_project()
-    names = [project.opened[project.next_id(number - 1)].name for number in range(9)]
+    names = [
+        project.photos[project.next_id(project.photos.index(project.opened[-1]) if project.opened else None)].name
+        for _ in range(9)
+    ]
     assert {"7.png", "8.png"} < set(names[:3])
     assert (project.status()["damaged"], project.status()["total"]) == (["cut.jpg"], 9)
     assert "cut.jpg is cut short" in capsys.readouterr().err
@@ -134,7 +136,7 @@ def test_turned_and_deep_photos_show_as_training_sees_them(tmp_path):
     turned = write_image(tmp_path / "turned.jpg", noise(0), exif=exif)
     deep = write_image(tmp_path / "deep.png", noise(1)[..., 0].astype(np.uint16) * 4 + 20_000)
     for path in (turned, deep):
-        shown = decode_image(picture(str(path), PREVIEW_SIDE))
+        shown = decode_image(picture(Photo(str(path)), PREVIEW_SIDE))
         assert shown.orientation == 1
         assert np.abs(shown.pixels - read_image(path).astype(int)).mean() < 3  # JPEG's loss
 

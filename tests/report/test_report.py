@@ -44,7 +44,7 @@ def test_markup_in_names_stays_text(tmp_path, with_images):
     write(tmp_path / "data/labels.json", json.dumps(coco_file([name], [(0, 1, [1, 1, 30, 30])], [(1, MARKUP)])))
     if with_images:
         write_image(tmp_path / "data" / name)
-    rows = [{"image_id": 0, "category_id": 1, "bbox": [x, 1, 30, 30], "score": 1 / (70 - x)} for x in (1, 60)]
+    rows = [{"image_id": 0, "category_id": 1, "bbox": [x, 1, 30, 30], "score": 0.8 + x / 600} for x in (1, 60)]
     said = cli("score", write(tmp_path / "found.json", json.dumps(rows)), "coco", "data", "--report", "--json")
     page = Page(tmp_path / "report.html")
     assert page.tags.isdisjoint({"script"})

@@ -268,7 +268,7 @@ def _distribute(rows: np.ndarray, records: list[Record]) -> None:
         record.repaired = record.truth.ignoring(ignored)
 
 
-def _document(images: Sequence[Labelled], class_names: Sequence[str]) -> dict[str, Any]:
+def document_of(images: Sequence[Labelled], class_names: Sequence[str]) -> dict[str, Any]:
     listed: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for image_id, (file_name, size, truth, model) in enumerate(images, 1):
@@ -287,12 +287,12 @@ def _document(images: Sequence[Labelled], class_names: Sequence[str]) -> dict[st
 
 
 def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
-    write_file(folder / "_annotations.coco.json", json.dumps(_document(images, class_names)))
+    write_file(folder / "_annotations.coco.json", json.dumps(document_of(images, class_names)))
 
 
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
     for split, records in splits.items():
-        document = _document(copy_images(records, folder / split, UniqueStems()), class_names)
+        document = document_of(copy_images(records, folder / split, UniqueStems()), class_names)
         write_file(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
         # COCO's own tools look in <split>/, and CVAT's importer only in images/<split>/.
         shutil.copytree(folder / split, folder / "images" / split, copy_function=_link_or_copy)

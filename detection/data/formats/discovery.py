@@ -29,15 +29,20 @@ def format_and_data(format: str | Path | None, data: str | Path | None) -> tuple
     return (_recognize(_existing(data, "DATA")) if data and not format else format or ""), data  # type: ignore[return-value]
 
 
-def _recognize(path: Path) -> str:
+def formats_in(path: Path, but_for: Path | None = None) -> list[str]:
+    """Return the formats that a file or a folder seems to hold labels in, outside of the folder `but_for`."""
     if path.is_dir():
         files = Files(path)
-        found = [each.name for each in FORMATS.values() if each.recognizes(files)]
-    else:
-        found = [each.name for each in FORMATS.values() if path.suffix.lower() in each.suffixes]
-        (files := Files(path.parent)).all = [path.as_posix()]
-        found = [name for name in found if len(found) == 1 or FORMATS[name].recognizes(files)]
-    if len(found) != 1:
+        if but_for:
+            files.all = [file for file in files.all if not file.startswith(f"{but_for.as_posix()}/")]
+        return [each.name for each in FORMATS.values() if each.recognizes(files)]
+    found = [each.name for each in FORMATS.values() if path.suffix.lower() in each.suffixes]
+    (files := Files(path.parent)).all = [path.as_posix()]
+    return [name for name in found if len(found) == 1 or FORMATS[name].recognizes(files)]
+
+
+def _recognize(path: Path) -> str:
+    if len(found := formats_in(path)) != 1:
         fault = f"holds labels as {' and as '.join(found)}" if found else "shows no labels of a known format"
         raise InputError(f"{path} {fault}. Give FORMAT before it: one of {', '.join(found or FORMATS)}.")
     return found[0]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from detection.data.dataset import Record
 from detection.data.formats.files import Files, stem_of
 from detection.data.formats.reading import REGION, Box, Reading, set_boxes
-from detection.data.formats.text import parse_number, read_lines
+from detection.data.formats.text import clean, parse_number, read_lines, read_text
 from detection.data.problems import BadFileError
 
 _NUMBERS = 14
@@ -41,12 +41,13 @@ def read(reading: Reading) -> None:
 
 def _read_rows(reading: Reading, record: Record) -> None:
     try:
-        lines = read_lines(record.source)
+        # Not `read_lines`, which would take a class whose name starts with # for a comment.
+        lines = list(enumerate(read_text(record.source).splitlines(), 1))
     except BadFileError as error:
         reading.report_unreadable(record.source, error, record)
         return
     boxes = []
-    for number, line in lines:
+    for number, line in (each for each in lines if clean(each[1])):
         try:
             boxes.append(_box(reading, line, number))
         except BadFileError as error:

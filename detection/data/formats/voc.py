@@ -34,6 +34,7 @@ from detection.data.splits.names import usual_split_name
 from detection.utils.boxes import Size
 from detection.utils.yaml_text import MAX_NESTING
 
+CLASSES_FILE = "dataset_meta.json"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _DECLARED_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"'](?!utf|us-ascii|ascii)([\w.-]+)", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
@@ -218,7 +219,7 @@ def _listed_records(
     return members
 
 
-def _xml(image: Labelled, class_names: Sequence[str]) -> str:
+def xml_of(image: Labelled, class_names: Sequence[str]) -> str:
     def add(parent: Element, **children: object) -> None:
         for tag, text in children.items():
             SubElement(parent, tag).text = str(text)
@@ -242,7 +243,7 @@ def _xml(image: Labelled, class_names: Sequence[str]) -> str:
 def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder: Path) -> None:
     refuse_unwritable(class_names, "VOC")
     for image in images:
-        write_file(folder / f"{image.stem}.xml", _xml(image, class_names))
+        write_file(folder / f"{image.stem}.xml", xml_of(image, class_names))
 
 
 def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
@@ -250,7 +251,7 @@ def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> 
     images = copy_images(records, folder / "JPEGImages", UniqueStems())
     write_labels(images, class_names, folder / "Annotations")
     # CVAT's importer knows only VOC's own 20 classes without this.
-    write_file(folder / "dataset_meta.json", json.dumps({"labels": list(class_names)}))
+    write_file(folder / CLASSES_FILE, json.dumps({"labels": list(class_names)}))
     lines = {record: f"{image.stem}\n" for record, image in zip(records, images, strict=True)}
     for split, members in splits.items():
         write_file(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(lines[each] for each in members))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from detection.data.dataset import Record
 from detection.data.formats.files import IMAGE_SUFFIXES, suffix_of
+from detection.data.formats.text import clean
 from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
@@ -54,14 +55,14 @@ class Writer(NamedTuple):
 
 
 class UniqueStems:
-    """Hands out file stems that hold no path and differ from each other, also where letter case is ignored."""
+    """Hands out file stems that hold no path and differ from each other, in more than case or Unicode form."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken, self._uses = set(reserved), Counter[str]()
 
     def take(self, wanted: str) -> str:
         # File systems count a name's bytes.
-        stem = safe = _UNSAFE.sub("_", wanted).encode()[:200].decode(errors="ignore").rstrip() or "_"
+        stem = safe = clean(_UNSAFE.sub("_", wanted)).encode()[:200].decode(errors="ignore").rstrip() or "_"
         while stem.casefold() in self._taken:
             self._uses[safe.casefold()] += 1
             stem = f"{safe}_{self._uses[safe.casefold()] + 1}"

@@ -1,11 +1,12 @@
 // The stage: turns the pointer's gestures into edits of a sheet.
 
-import { drawBoxes, drawGuides } from "./overlay.js";
-import { area } from "./sheet.js";
+import { drawBoxes, drawGuides, drawSuspect } from "./overlay.js";
+import { area, isProposal } from "./sheet.js";
 import { Viewport, clamp } from "./viewport.js";
 
 const GRIP = 6; // pixels around an edge that take hold of it
-const LEAST_DRAG = 3;
+const LEAST_DRAG = 7; // less is a click that slipped
+const LEAST_SIDE = 3;
 const CURSORS = { 0: "ew", 2: "ew", 1: "ns", 3: "ns", "0,1": "nwse", "2,3": "nwse", "1,2": "nesw", "0,3": "nesw" };
 const ALL_EDGES = [0, 1, 2, 3];
 
@@ -15,6 +16,7 @@ export class Editor {
   classNames = [];
   drawsNext = false; // whether the next drag draws, even where it begins on a box
   hidesBoxes = false;
+  suspect = null;
   #drag = null;
   #pointer = null;
 
@@ -67,7 +69,9 @@ export class Editor {
     this.overlay.replaceChildren(
       ...guides,
       ...drawBoxes(boxes, box ?? this.sheet?.selected, this.viewport, this.classNames),
+      ...(this.suspect && !this.hidesBoxes ? drawSuspect(this.suspect, this.viewport, this.classNames) : []),
     );
+    this.overlay.classList.toggle("reviewing", Boolean(this.suspect));
     const resize = CURSORS[grip?.edges];
     this.stage.style.cursor = grip?.pans ? "grabbing" : !grip?.old ? "" : resize ? `${resize}-resize` : "move";
   }
@@ -77,7 +81,7 @@ export class Editor {
     return [event.clientX - left, event.clientY - top];
   }
 
-  /** What a drag from here would change: a box's edges, the selected box as a whole, or a new box. */
+  /** What a drag from here would change: the selected box or a proposal, by its edges or whole; or a new box. */
   #gripAt(point, boxes) {
     const within = (corners, slack) =>
       point.every((at, axis) => corners[axis] - slack <= at && at <= corners[axis + 2] + slack);
@@ -86,7 +90,9 @@ export class Editor {
       .map((old) => ({ old, corners: this.viewport.toStage(old.corners) }))
       .filter(({ corners }) => within(corners, GRIP))
       .sort((a, b) => area(a.corners) - area(b.corners));
-    for (const { old, corners } of [...near.filter((each) => each.old === selected), ...near]) {
+    // A user's own box stays put unless it is selected, so that the next one can begin at its corner.
+    const movable = [...near.filter(({ old }) => old === selected), ...near.filter(({ old }) => isProposal(old))];
+    for (const { old, corners } of movable) {
       // Inside a small box, its middle stays free for moving it.
       const reach = (edge) =>
         within(corners, 0) ? Math.min(GRIP, (corners[(edge % 2) + 2] - corners[edge % 2]) / 4) : GRIP;
@@ -98,7 +104,7 @@ export class Editor {
       if (edges.length) return { old, edges, under: old };
     }
     const under = near[0]?.old ?? null;
-    return near.some(({ old }) => old === selected) ? { old: selected, edges: ALL_EDGES, under } : { under };
+    return movable.length ? { old: movable[0].old, edges: ALL_EDGES, under } : { under };
   }
 
   #press(event) {
@@ -106,7 +112,8 @@ export class Editor {
     const grip = this.#gripAt(start, this.hidesBoxes ? [] : this.sheet.all);
     if (event.button === 2) return grip.under && this.#replace(grip.under, null);
     this.stage.setPointerCapture(event.pointerId);
-    this.#drag = event.shiftKey || event.button === 1 ? { pans: true } : { ...grip, start };
+    document.activeElement.blur();
+    this.#drag = event.shiftKey || event.button === 1 ? { pans: true } : { ...grip, start: this.viewport.toPhoto(start) };
   }
 
   #move(event) {
@@ -114,9 +121,10 @@ export class Editor {
     this.#pointer = point;
     if (!drag) return;
     if (drag.pans) return this.viewport.pan(point.map((at, axis) => at - (before ?? point)[axis]));
-    const shift = point.map((at, axis) => at - drag.start[axis]);
+    const start = this.viewport.toStage(drag.start); // which holds on to the photo, however that is zoomed meanwhile
+    const shift = point.map((at, axis) => at - start[axis]);
     if (!drag.box && Math.hypot(...shift) < LEAST_DRAG) return;
-    const seed = { label: this.label, corners: this.viewport.toPhoto([...drag.start, ...drag.start]) };
+    const seed = { label: this.label, corners: [...drag.start, ...drag.start] };
     drag.box = this.#dragged(drag.old ?? seed, drag.edges ?? [2, 3], shift);
     if (!this.classNames.length) this.cancel();
   }
@@ -128,7 +136,7 @@ export class Editor {
     if (drag.box) {
       const [x1, y1, x2, y2] = this.viewport.toStage(drag.box.corners);
       this.drawsNext = false;
-      if (Math.min(x2 - x1, y2 - y1) >= LEAST_DRAG) this.#replace(drag.old, drag.box);
+      if (Math.min(x2 - x1, y2 - y1) >= LEAST_SIDE) this.#replace(drag.old, drag.box);
     } else {
       this.sheet.selected = drag.under;
       this.onSelect();
@@ -136,11 +144,11 @@ export class Editor {
   }
 
   /** Returns a box with these of its edges shifted by pixels of the stage, and kept on the photo. */
-  #dragged({ label, corners }, edges, shift) {
+  #dragged({ score, corners, ...rest }, edges, shift) {
     let steps = shift.map((pixels, axis) => pixels / this.viewport.size[axis]);
     if (edges === ALL_EDGES) steps = steps.map((step, axis) => clamp(step, -corners[axis], 1 - corners[axis + 2]));
     const [x1, y1, x2, y2] = corners.map((value, edge) => clamp(value + edges.includes(edge) * steps[edge % 2]));
-    return { label, corners: [Math.min(x1, x2), Math.min(y1, y2), Math.max(x1, x2), Math.max(y1, y2)] };
+    return { ...rest, corners: [Math.min(x1, x2), Math.min(y1, y2), Math.max(x1, x2), Math.max(y1, y2)] };
   }
 
   #replace(old, box) {

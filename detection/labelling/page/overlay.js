@@ -34,6 +34,18 @@ export function drawBoxes(boxes, selected, viewport, classNames) {
   });
 }
 
+/** Returns the shapes for a suspect: the box in doubt, and the dashed one that the model suggests. */
+export function drawSuspect({ box, suggestion }, viewport, classNames) {
+  const parts = { doubted: box, suggested: suggestion };
+  return Object.entries(parts).flatMap(([kind, own]) => {
+    if (!own) return [];
+    const [x, y, right, bottom] = viewport.toStage(own.corners);
+    const frame = { x, y, width: right - x, height: bottom - y };
+    const caption = shape("text", { x, y: kind === "doubted" ? y - 6 : bottom + 15 }, classNames[own.label]);
+    return shape("g", { class: kind }, shape("rect", { ...frame, class: "shadow" }), shape("rect", frame), caption);
+  });
+}
+
 /** Returns the cross that helps to start a box at an object's edges. */
 export function drawGuides([x, y]) {
   return [shape("line", { x1: x, x2: x, y2: "100%" }), shape("line", { y1: y, y2: y, x2: "100%" })];

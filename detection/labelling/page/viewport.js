@@ -2,6 +2,7 @@
 
 const MARGIN = 12;
 const MOST_ZOOM = 64;
+const [SHARE_OF_STAGE, MOST_ZOOM_TO_A_BOX] = [0.3, 5];
 
 export class Viewport {
   #zoom = 1;
@@ -14,6 +15,16 @@ export class Viewport {
   fit() {
     this.#zoom = 1;
     this.#centre = [0.5, 0.5];
+  }
+
+  /** Shows these boxes large, with enough around them to judge them by. */
+  zoomTo(boxes) {
+    if (!boxes.length) return this.fit();
+    const low = [0, 1].map((axis) => Math.min(...boxes.map((corners) => corners[axis])));
+    const high = [2, 3].map((axis) => Math.max(...boxes.map((corners) => corners[axis])));
+    this.#zoom = clamp(SHARE_OF_STAGE / Math.max(high[0] - low[0], high[1] - low[1]), 1, MOST_ZOOM_TO_A_BOX);
+    const half = 0.5 / this.#zoom;
+    this.#centre = low.map((value, axis) => clamp((value + high[axis]) / 2, half, 1 - half));
   }
 
   /** Lays the photo out for the stage's present size. The conversions below go by that. */
