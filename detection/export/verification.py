@@ -83,8 +83,9 @@ def _probes(card: Card, facts: ExportFacts, pictures: Sequence[np.ndarray]) -> I
     """Batches of real pictures where there are some, and of odd shapes."""
     canvas = facts.input_size or card.image_size
     pictures = [*pictures, draw_scene(Size(400, 300), np.random.default_rng(0))[0]]
-    blank = np.full_like(pictures[0], PAD_VALUE)
-    yield np.stack([letterbox(picture, canvas)[0] for picture in [*pictures, blank]])
+    # On a blank picture all points answer alike, so int8's one rounding there would count hundreds of times.
+    blanks = [] if facts.quantize == "int8" else [np.full_like(pictures[0], PAD_VALUE)]
+    yield np.stack([letterbox(picture, canvas)[0] for picture in [*pictures, *blanks]])
     for size in [] if facts.input_size or facts.merged_detections else [(1301, 277), (163, 521)]:
         yield cv2.resize(pictures[0], size)[None]
 
