@@ -19,7 +19,7 @@ CALLS = {
     "DATA is missing.": lambda data, model: load_dataset("voc"),
     "A model is the path": lambda data, model: load(None),
     "--score-threshold must be": lambda data, model: model.predict(data, score_threshold="high"),
-    "--protocol is one of": lambda data, model: model.evaluate("voc", data, protocol="kitti"),
+    "--protocol is one of": lambda data, model: model.evaluate("voc", data, protocol="tfrecord"),
     "must end in .html": lambda data, model: model.evaluate("voc", data, report="out.txt"),
     "Did you mean 'quantize'": lambda data, model: model.export("m.onnx", quantise="int8"),
     "Did you mean 'classes'": lambda data, model: check("voc", data, clases=["a"]),
@@ -31,7 +31,7 @@ CALLS = {
     "`every` must be": lambda data, model: EarlyStopping(every=0),
     "use CocoEval": lambda data, model: Evaluate(None, None, protocol="coco"),
     "COCO engine": lambda data, model: CocoEval(None, None, engine="fast"),
-    "not 'kitti'": lambda data, model: create_callbacks(None, None, None, "x", "a", "b", 3, dataset_type="kitti"),
+    "not 'tfrecord'": lambda data, model: create_callbacks(None, None, None, "x", "a", "b", 3, dataset_type="tfrecord"),
 }
 
 

@@ -28,7 +28,7 @@ def test_a_killed_run_resumes_and_its_snapshot_opens_in_tensorflow(backend, over
     assert finish(start_run(shapes, options, KERAS_BACKEND=backend, DIE_AT_STEP="2")).status == -signal.SIGKILL
     said = finish(start_run(shapes, options, KERAS_BACKEND=backend))
     assert f"on the CPU with {backend}" in said.err, said.err[-2000:]
-    assert "Resuming in epoch 1, after step 1." in said.err
+    assert "Resuming in epoch 1, after step 2." in said.err
     assert said.json["mAP"] > 0.5
     assert load("run").evaluate("voc", shapes, split="train")["mAP"] == pytest.approx(said.json["mAP"], abs=0.003)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, load, train
+from detection.data.formats.convert import write_dataset
 from detection.data.formats.sample import write_sample
 from detection.data.images import read_image
 from detection.utils.boxes import Size
@@ -71,7 +72,8 @@ def test_a_run_without_labels_reports_agreement_and_resumes_without_its_teacher(
     taught = ["--teacher", "teacher.keras", "--classes", "ring", "star", "--unlabelled", shapes / "JPEGImages"]
     said = cli("train", *taught, *flags(TINY), "--epochs", 1, "--val-fraction", 0.4, "--snapshot-path", "run")
     assert "Best agreement with the teacher" in said.out
-    assert "boxwright predict run/last.keras" in said.out.replace(f"{tmp_path}/", "")  # too few images to choose by
+    assert "boxwright predict run " in said.out.replace(f"{tmp_path}/", "")
+    assert load("run").runtime.path.name == "last.keras"  # too few images to choose by
     assert "Agreement with the teacher" in Path("run/report.html").read_text()
     assert load("run").class_names == ("ring", "star")
     assert len(json.loads(Path("run/teacher.json").read_text())["boxes"]) == 13
@@ -86,11 +88,12 @@ def test_another_dataset_joins_training_by_class_name(tmp_path, capsys):
     for name, split in (("leak", "val"), ("again", "train")):
         write_voc(tmp_path / "new", name, ("ring", 2, 2, 40, 40))
         shutil.copy(before.splits[split][0].path, f"new/{name}.jpg")
-    cli("convert", "voc", "new", "--to", "yolo", "--output", "batch")
+    whole = load_whole({"format": "voc", "data": "new"})
+    write_dataset({"train": whole.records}, whole.class_names, "yolo", tmp_path / "batch")
 
     plan = taught_plan("first", also=[("yolo", "batch")])
     after, names = plan.dataset, plan.dataset.class_names
-    assert [record.digest for record in after.splits["val"]] == [record.digest for record in before.splits["val"]]
+    assert {record.digest for record in after.splits["val"]} == {record.digest for record in before.splits["val"]}
     assert names == (*before.class_names, "zebra")
     assert len(after.splits["train"]) == len(before.splits["train"]) + 1
     labels = {record.stem: sorted(names[label] for label in record.truth.labels) for record in after.splits["train"]}

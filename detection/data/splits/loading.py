@@ -17,7 +17,7 @@ from detection.data.problems import Problem, summarize
 from detection.data.splits.additions import add_dataset, mark_listed_classes
 from detection.data.splits.classes import choose_classes, parse_classes, put_first
 from detection.data.splits.names import usual_split_name
-from detection.data.splits.splitter import split, split_again
+from detection.data.splits.splitter import draw_hold_out, split, split_again
 from detection.utils import console
 from detection.utils.errors import InputError
 
@@ -93,6 +93,7 @@ def add_and_split(
 ) -> None:
     """Add the training images of each dataset of --also, and then split the whole."""
     merged = [choice.partition("=")[0] for choice in options.classes or () if "+" in choice]
+    is_held_out = draw_hold_out(dataset, options) if others and not parent else None
     for other in others:
         if not options.unlisted_as_background:
             mark_listed_classes(other)
@@ -116,7 +117,7 @@ def add_and_split(
     if is_own and parent and not {record.digest for record in records}.isdisjoint(parent.trained_on):
         split_again(dataset, parent)
     else:
-        split(dataset, options, parent, learnt_by(parent, records, dataset) if parent else ())
+        split(dataset, options, parent, learnt_by(parent, records, dataset) if parent else (), is_held_out)
 
 
 def learnt_by(card: Card, records: Sequence[Record], dataset: Dataset) -> set[Record]:

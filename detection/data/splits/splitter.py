@@ -1,6 +1,6 @@
 """The one splitter: it sees to it that what is scored was never learnt."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from detection.config.card import Card, ImageKey
 from detection.config.options import DataOptions
@@ -10,7 +10,13 @@ from detection.data.splits.holdout import hold_out
 from detection.utils import console
 
 
-def split(dataset: Dataset, options: DataOptions, parent: Card | None, learnt: Collection[Record] = ()) -> None:
+def split(
+    dataset: Dataset,
+    options: DataOptions,
+    parent: Card | None,
+    learnt: Collection[Record] = (),
+    is_held_out: Mapping[str, bool] | None = None,
+) -> None:
     """Make "train" and "val" fair. A stated "val" is used if any of it can be, and otherwise a share is held out.
 
     Args:
@@ -18,6 +24,7 @@ def split(dataset: Dataset, options: DataOptions, parent: Card | None, learnt: C
         options: They give the share, and say whether the user chose the validation images.
         parent: An earlier model, whose held-out images stay out of training.
         learnt: The images that it trained on.
+        is_held_out: What `draw_hold_out` gave before other datasets joined. Those images keep their side.
     """
     splits = dataset.splits
     is_chosen = bool(options.val_split or options.val_data or not dataset.root)
@@ -39,8 +46,19 @@ def split(dataset: Dataset, options: DataOptions, parent: Card | None, learnt: C
     held = set(find_again(splits["train"], parent.held_out)) if parent else set()
     if splits.get("val") or (is_stated and is_chosen):
         _leave_out(dataset, "train", held, "the earlier model held them out")
-    else:
-        _hold_out(dataset, options, held, set(learnt) - held)
+        return
+    settled = is_held_out or {}
+    held.update(record for record in splits["train"] if settled.get(record.digest))
+    stay_in = {record for record in splits["train"] if record.digest in settled}.union(learnt)
+    _hold_out(dataset, options, held, stay_in - held)
+
+
+def draw_hold_out(dataset: Dataset, options: DataOptions) -> dict[str, bool]:
+    """Tell, by digest, which of the training images that a person labelled would be held out."""
+    records = [record for record in dataset.splits["train"] if not record.model_labelled]
+    chosen = hold_out(records, options.val_fraction, may_cut=options.group_by is None)
+    digests = {record.digest for record in chosen}
+    return {record.digest: record.digest in digests for record in records}
 
 
 def split_again(dataset: Dataset, card: Card) -> None:
