@@ -28,6 +28,7 @@ class BackboneSpec:
     # By name, the best first: a repository on the hub, a file in this package, or None where `build` fetches them.
     pretrained: Mapping[str, str | Path | None] = field(default_factory=dict)
     frozen_stages: int = 0  # of a pretrained one: early stages cost the most to train, and gain the least
+    frozen_layers: tuple[str, ...] = ()  # in its later stages
     lr_multiplier: float = 0.015  # low, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this fraction of the next one's rate (Clark et al. 2020)
     # By stride, the share of a map's channels that each sample of stored features loses (Tompson et al. 2015). A run
@@ -104,7 +105,12 @@ CATALOG = {
         stages=tuple(f"mobile_blocks_{end}" for end in ("0_1_conv_relu", "1_1_conv_relu", "2_5_add", "4_0_conv_relu")),
         pretrained={"coco": MOBILENETV4_COCO, "imagenet": "timm/mobilenetv4_conv_small.e2400_r224_in1k"},
         frozen_stages=2,
-        lr_multiplier=0.03,
+        # The gradients of these 5x5 depthwise kernels took over a quarter of a step on a CPU.
+        frozen_layers=tuple(
+            f"mobile_blocks_{name}_conv"
+            for name in ("2_0_dw_start", "2_0_dw_mid", "3_1_dw_start", "3_1_dw_mid", "3_2_dw_mid", "3_3_dw_mid")
+        ),
+        lr_multiplier=0.15,
     ),
     "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
     "mobilenetv3small": _application(

@@ -19,9 +19,11 @@ from common import DATA, boxwright, row
 from boxwright import load_dataset
 from detection.data.formats.convert import write_dataset
 
-DATASETS = {"aquarium": "yolo", "pothole": "yolo", "bccd": "voc", "chess": "coco", "neu_det": "voc", "hit_uav": "voc"}
-PEER = "YOLO11n"
-_FROZEN_LAYERS = {PEER: 10, f"{PEER}-unfrozen": 0}  # its two recipes
+DATASETS = {"aquarium": "yolo", "pothole": "yolo", "elephant": "yolo", "garbage": "yolo", "bccd": "voc"}
+DATASETS |= {"chess": "coco", "neu_det": "voc", "hit_uav": "voc"}
+PEER, PLAIN = "YOLO11n", "plain"  # the second is the command with no option but the time
+# By recipe: how many layers stay frozen, and the image size.
+_PEER_RECIPES = {PEER: (10, 320), f"{PEER}-unfrozen": (0, 320), f"{PEER}-640": (10, 640)}
 RESULT_FILE = "result.json"
 SCRIPTS = Path(__file__).parent / "peer_trainers"
 _FEW_VALIDATION_IMAGES = 20  # whoever has few labels has few for validation too
@@ -56,11 +58,11 @@ def ap_on_test(verb: str, subject: Path, name: str) -> float:
     return boxwright(verb, subject, DATASETS[name], DATA / name, "--split", "test", "--protocol", "coco")["mAP"]
 
 
-def train_peer(name: str, data: Path, folder: Path, seconds: float, seed: int, frozen: int, python: Path) -> dict:
+def train_peer(name: str, data: Path, folder: Path, seconds: float, seed: int, recipe: str, python: Path) -> dict:
     environment = os.environ | {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
     with (folder / "log.txt").open("w") as log:
-        words = [python, SCRIPTS / "yolo.py", _PEER_WEIGHTS, data, folder, seconds, seed, frozen, time.time()]
-        subprocess.run(list(map(str, words)), stdout=log, stderr=log, env=environment, check=True)
+        words = [python, SCRIPTS / "yolo.py", _PEER_WEIGHTS, data, folder, seconds, seed, *_PEER_RECIPES[recipe]]
+        subprocess.run([*map(str, words), str(time.time())], stdout=log, stderr=log, env=environment, check=True)
     return {
         "test": ap_on_test("score", folder / "test.json", name),
         "seconds": float((folder / "seconds.txt").read_text()),
@@ -69,7 +71,9 @@ def train_peer(name: str, data: Path, folder: Path, seconds: float, seed: int, f
 
 def train_preset(preset: str, name: str, data: Path, folder: Path, seconds: float, seed: int) -> dict:
     """A whole run, from the command's start to its exit."""
-    options = ("--preset", preset, "--image-size", 320, "--time-limit", seconds / 60, "--seed", seed)
+    options = ["--time-limit", seconds / 60, "--seed", seed]
+    if preset != PLAIN:
+        options += ["--preset", preset, "--image-size", 320]
     run = boxwright("train", "yolo", data, *options, "--snapshot-path", folder)
     measured = {key: run[key] for key in ("seconds", "megabytes")}
     return {"test": ap_on_test("evaluate", folder, name), **measured}
@@ -82,7 +86,7 @@ def main() -> None:
     parser.add_argument("--per-class", type=int, help="train on only so many images of each class")
     present = [name for name in DATASETS if (DATA / name).exists()]
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=present)
-    parser.add_argument("--trainers", nargs="+", default=[*_FROZEN_LAYERS, "fast", "balanced"])
+    parser.add_argument("--trainers", nargs="+", default=[*_PEER_RECIPES, PLAIN, "fast", "balanced"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--environment", type=Path, help="the peer's virtual environment (default: in FOLDER)")
     given = parser.parse_args()
@@ -95,9 +99,9 @@ def main() -> None:
         if not (folder / RESULT_FILE).exists():
             shutil.rmtree(folder, ignore_errors=True)  # a run that was cut short cannot be timed
             folder.mkdir()
-            if trainer in _FROZEN_LAYERS:
+            if trainer in _PEER_RECIPES:
                 python = peers_python(given.environment or root / "venv")
-                result = train_peer(name, data, folder, seconds, seed, _FROZEN_LAYERS[trainer], python)
+                result = train_peer(name, data, folder, seconds, seed, trainer, python)
             else:
                 result = train_preset(trainer, name, data, folder, seconds, seed)
             (folder / RESULT_FILE).write_text(json.dumps(result))

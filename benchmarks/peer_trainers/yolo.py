@@ -1,4 +1,4 @@
-"""Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED FROZEN BEGAN
+"""Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED FROZEN SIZE BEGAN
 
 It runs in the peer's own environment, on a dataset in YOLO's layout. FROZEN is how many of its first layers stay as
 they are, and BEGAN is `time.time()` before the process started.
@@ -14,7 +14,6 @@ from pathlib import Path
 import matplotlib
 import torch
 
-IMAGE_SIZE = 320
 _CORES = len(os.sched_getaffinity(0))
 # For a short run. By default it updates once in 64 images, and warms up for three epochs.
 _RECIPE = {"batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 7e-4, "warmup_epochs": 0, "warmup_bias_lr": 0}
@@ -41,7 +40,9 @@ def coco_trained_checkpoint(weights: Path, folder: Path) -> Path:
     return path
 
 
-def train(weights: Path, data: Path, folder: Path, seconds: float, seed: int, frozen: int, began: float) -> float:
+def train(
+    weights: Path, data: Path, folder: Path, seconds: float, seed: int, frozen: int, size: int, began: float
+) -> float:
     """Return the seconds from `began` to the last step. Its validation and saving after that are not counted."""
     from ultralytics import YOLO
 
@@ -55,18 +56,18 @@ def train(weights: Path, data: Path, folder: Path, seconds: float, seed: int, fr
     model.add_callback("on_pretrain_routine_end", start)
     model.add_callback("on_train_batch_end", lambda trainer: step_ends.append(time.time()))
     place = {"data": data / "data.yaml", "project": folder, "name": "run", "exist_ok": True}
-    options = {"imgsz": IMAGE_SIZE, "time": seconds / 3600, "seed": seed, "freeze": frozen}
+    options = {"imgsz": size, "time": seconds / 3600, "seed": seed, "freeze": frozen}
     model.train(device="cpu", amp=False, plots=False, **options, **place, **_RECIPE)
     return step_ends[-1] - began
 
 
-def write_detections(data: Path, folder: Path) -> None:
+def write_detections(data: Path, folder: Path, size: int) -> None:
     """Write test.json in COCO's form, with the thresholds of its own validation."""
     from ultralytics import YOLO
 
     model, images, annotations = YOLO(folder / "run/weights/last.pt"), sorted((data / "images/test").iterdir()), []
     for number, image in enumerate(images):
-        boxes = model.predict(image, imgsz=IMAGE_SIZE, conf=0.001, iou=0.7, device="cpu", verbose=False)[0].boxes
+        boxes = model.predict(image, imgsz=size, conf=0.001, iou=0.7, device="cpu", verbose=False)[0].boxes
         annotations += [
             {"image_id": number, "category_id": int(label), "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
             for x1, y1, x2, y2, score, label in boxes.data.tolist()
@@ -82,6 +83,7 @@ def write_detections(data: Path, folder: Path) -> None:
 if __name__ == "__main__":
     weights, data, folder = map(Path, sys.argv[1:4])
     stay_offline(folder / "settings")
-    seconds = train(weights, data, folder, float(sys.argv[4]), int(sys.argv[5]), int(sys.argv[6]), float(sys.argv[7]))
-    write_detections(data, folder)
+    seed, frozen, size = map(int, sys.argv[5:8])
+    seconds = train(weights, data, folder, float(sys.argv[4]), seed, frozen, size, float(sys.argv[8]))
+    write_detections(data, folder, size)
     (folder / "seconds.txt").write_text(str(seconds))

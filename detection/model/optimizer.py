@@ -12,6 +12,7 @@ from detection.backend.private import AdamWithHooks
 
 _ORTHOGONAL_STEP = 0.6  # the root mean square of an update, in learning rates
 _ORTHOGONAL_DECAY = 0.15
+_LEAST_ORTHOGONAL_MULTIPLIER = 0.1  # a backbone that is only nudged is not worth the matrix products
 # Muon's odd polynomial. It lifts small singular values 3.4 times a round, and holds large ones near 1.
 _POLYNOMIAL, _ROUNDS = (3.4445, -4.775, 2.0315), 3
 
@@ -67,7 +68,7 @@ class DetectorAdamW(AdamWithHooks):
 
 @keras.saving.register_keras_serializable("boxwright", "DetectorMuon")
 class DetectorMuon(DetectorAdamW):
-    """Muon (Jordan et al. 2024) for the kernels that learn at the whole rate: it orthogonalizes their momentum.
+    """Muon (Jordan et al. 2024) for the kernels that learn quickly: it orthogonalizes their momentum.
 
     That gives more AP than AdamW in the few hundred steps of a run on a CPU.
     The rest is left to AdamW. It has the same variables as that, so either can go on from the other's state.
@@ -77,15 +78,20 @@ class DetectorMuon(DetectorAdamW):
         super().__init__(kernel_decay=kernel_decay, **kwargs)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        if self.lr_multipliers[self.index_of(variable)] < 1 or len(variable.shape) < 2:
+        multiplier = self.lr_multipliers[self.index_of(variable)]
+        is_pretrained_depthwise = multiplier < 1 and variable.shape[-1] == 1
+        if multiplier < _LEAST_ORTHOGONAL_MULTIPLIER or len(variable.shape) < 2 or is_pretrained_depthwise:
             super().update_step(gradient, variable, learning_rate)
             return
         stored, _ = self.moments_of(variable)
-        momentum = self.beta_1 * stored + (1 - self.beta_1) * gradient
-        self.assign(stored, momentum)
-        ahead = ops.reshape(self.beta_1 * momentum + (1 - self.beta_1) * gradient, (-1, variable.shape[-1]))
-        step = ops.reshape(orthogonalize(ahead), variable.shape) * (_ORTHOGONAL_STEP * math.sqrt(max(ahead.shape)))
-        self.assign_sub(variable, learning_rate * (step + self.kernel_decay * variable))
+        fresh = (1 - self.beta_1) * gradient
+        self.assign(stored, momentum := self.beta_1 * stored + fresh)
+        nesterov = ops.reshape(self.beta_1 * momentum + fresh, (-1, variable.shape[-1]))
+        step_size = learning_rate * multiplier * _ORTHOGONAL_STEP * math.sqrt(max(nesterov.shape))
+        step = ops.reshape(orthogonalize(nesterov), variable.shape) * step_size
+        if multiplier == 1:  # decay would pull pretrained kernels away from what they know
+            step += variable * (learning_rate * self.kernel_decay)
+        self.assign_sub(variable, step)
 
 
 @keras.saving.register_keras_serializable("boxwright", "ReplicaLossScale")
@@ -97,14 +103,20 @@ class ReplicaLossScale(keras.optimizers.LossScaleOptimizer):
 
 
 def orthogonalize(matrix: Any) -> Any:
-    """The same singular vectors, with all singular values but the faintest near 1: Newton-Schulz iteration."""
-    if matrix.shape[0] < matrix.shape[1]:
-        return ops.transpose(orthogonalize(ops.transpose(matrix)))
-    linear, cubic, quintic = _POLYNOMIAL
-    gram = ops.transpose(matrix) @ matrix
+    """The same singular vectors, with all singular values but the faintest near 1: Newton-Schulz iteration.
+
+    Each round multiplies the matrix by a polynomial of its Gram matrix. Those factors are small, so they are gathered
+    first, and the matrix itself takes part in only two products.
+    """
+    is_wide = matrix.shape[0] < matrix.shape[1]
+    gram = matrix @ ops.transpose(matrix) if is_wide else ops.transpose(matrix) @ matrix
     bound = ops.sqrt(ops.sum(ops.square(gram))) + 1e-18  # on the square of the largest singular value
-    matrix, gram = matrix * ops.rsqrt(bound), gram / bound
-    for done in range(_ROUNDS):
-        gram = ops.transpose(matrix) @ matrix if done else gram
-        matrix = linear * matrix + matrix @ (cubic * gram + quintic * (gram @ gram))
-    return matrix
+    gram, identity = gram / bound, ops.eye(gram.shape[0])
+    linear, cubic, quintic = _POLYNOMIAL
+    product = factor = linear * identity + cubic * gram + quintic * (gram @ gram)
+    for _ in range(_ROUNDS - 1):
+        gram = factor @ gram @ factor
+        factor = linear * identity + cubic * gram + quintic * (gram @ gram)
+        product = product @ factor
+    product *= ops.rsqrt(bound)
+    return product @ matrix if is_wide else matrix @ product

@@ -6,12 +6,15 @@ from typing import Any
 
 import keras
 
+from backbones.catalog import backbone_spec
 from detection.backend.private import input_tensors
 from detection.config.card import Card
 from detection.model.dense_detector import DenseDetector
 from detection.model.head import Head
 from detection.model.training_model import TrainingModel
 from detection.snapshots.files import CustomObjects, load_network, network_from_config
+
+_EARLIER_MULTIPLIERS = {"mobilenetv4_small": 0.03}  # of the backbone's rate, which formats 1 and 2 do not hold
 
 
 @keras.saving.register_keras_serializable("boxwright", "TrainingModel")
@@ -59,7 +62,8 @@ def upgrade_state(state: dict[str, Any], custom_objects: CustomObjects) -> dict[
     # An optimizer lists its scalars, then any accumulated gradients, then each variable's two moments.
     trainable, stored = flat.trainable_variables, state["optimizer"]
     leading, moments = stored[: -2 * len(trainable)], stored[-2 * len(trainable) :]
-    if Card.from_json(state["card"]).config.accumulate > 1:
+    config = Card.from_json(state["card"]).config
+    if config.accumulate > 1:
         leading[-len(trainable) :] = reordered(leading[-len(trainable) :], trainable)
     pairs = reordered(list(zip(moments[::2], moments[1::2], strict=True)), trainable)
 
@@ -67,6 +71,7 @@ def upgrade_state(state: dict[str, Any], custom_objects: CustomObjects) -> dict[
     flat_weights = flat.weights
     return state | {
         "network": keras.saving.serialize_keras_object(detector),
+        "lr_multiplier": _EARLIER_MULTIPLIERS.get(config.backbone, backbone_spec(config.backbone).lr_multiplier),
         "weights": reordered(state["weights"], flat_weights),
         "averaged": state["averaged"] and reordered(state["averaged"], averaged),
         "optimizer": [*leading, *(moment for pair in pairs for moment in pair)],

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from backbones import WeightsError
-from backbones.catalog import backbone_spec
+from backbones.catalog import BackboneSpec, backbone_spec
 from detection.backend.current import Strategy
 from detection.backend.hardware import cpu_has_bfloat16
 from detection.backend.private import all_layers
@@ -64,7 +64,8 @@ def build_models(
     card = with_images(make_card(config, dataset.class_names, request.earlier), dataset)
     card = replace(card, pixel_rule=PIXEL_RULE)  # the one that `Generator` reads images by
     network = make_network(config, card.class_names, request.parent, own)
-    return _compiled(network, card, config, jit_compile="auto"), PredictionModel(network, card)
+    model = _compiled(network, backbone_spec(config.backbone), card, config, jit_compile="auto")
+    return model, PredictionModel(network, card)
 
 
 def make_training_model(
@@ -74,7 +75,7 @@ def make_training_model(
     *,
     parent: Path | None = None,
     own: OwnBackbone | None = None,
-    stored_graph: dict[str, Any] | None = None,
+    saved: dict[str, Any] | None = None,
 ) -> TrainingModel:
     """Return a run's compiled model, on its devices.
 
@@ -84,20 +85,22 @@ def make_training_model(
         strategy: The devices.
         parent: A snapshot to fine-tune.
         own: A user's backbone.
-        stored_graph: That of a resumed run, which keeps it whatever its options would build today.
+        saved: The state of a resumed run, which keeps its graph and rates whatever its options would give today.
     """
     rewrites_graph = rewrites_to_bfloat16(config, strategy)
     config = replace(config, precision="float32") if rewrites_graph else config
     keras.utils.set_random_seed(config.seed)
     with strategy.scope():
-        if stored_graph:
-            network = network_from_config(stored_graph, "The run's state", own.custom_objects if own else None)
+        spec = backbone_spec(config.backbone)
+        if saved:
+            spec = replace(spec, lr_multiplier=saved["lr_multiplier"])
+            network = network_from_config(saved["network"], "The run's state", own.custom_objects if own else None)
         else:
             network = make_network(config, card.class_names, parent, own)
         for layer in all_layers(network):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = strategy.replicas > 1
-        model = _compiled(network, card, config, jit_compile=strategy.xla)
+        model = _compiled(network, spec, card, config, jit_compile=strategy.xla)
     if rewrites_graph and cpu_has_bfloat16():
         from detection.backend.tf.bfloat16 import bfloat16_convolutions
 
@@ -115,12 +118,14 @@ def rewrites_to_bfloat16(config: Config, strategy: Strategy) -> bool:
     return config.precision == "mixed_bfloat16" and is_convolutional and on_cpu
 
 
-def _compiled(network: DenseDetector, card: Card, config: Config, *, jit_compile: bool | str) -> TrainingModel:
+def _compiled(
+    network: DenseDetector, spec: BackboneSpec, card: Card, config: Config, *, jit_compile: bool | str
+) -> TrainingModel:
     model = TrainingModel(network, card)
     # The step schedule is the classic recipe: Adam, at rates that are low enough for any backbone.
     is_classic = config.schedule == "step"
     has_one_rate = is_classic or config.freeze_backbone or _learns_from_scratch(network.backbone, config)
-    multipliers = {} if has_one_rate else backbone_spec(config.backbone).lr_multipliers(network.backbone)
+    multipliers = {} if has_one_rate else spec.lr_multipliers(network.backbone)
     optimizer = (DetectorAdamW if is_classic else DetectorMuon)(
         learning_rate=config.lr,
         rate_shares=[multipliers.get(id(variable), 1.0) for variable in model.trainable_variables],
@@ -144,7 +149,7 @@ def make_network(
     if config.freeze_backbone:
         frozen = backbone.layers
     elif frozen_stages and not _learns_from_scratch(backbone, config):
-        frozen = spec.first_stages(backbone, frozen_stages)
+        frozen = [*spec.first_stages(backbone, frozen_stages), *map(backbone.get_layer, spec.frozen_layers)]
     for layer in frozen:
         layer.trainable = False
     return network

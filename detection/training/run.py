@@ -82,8 +82,7 @@ def run_plan(plan: Plan, folder: RunFolder, stopwatch: Stopwatch, saved: dict[st
     with running(plan.config, Worker.from_environment()) as strategy:
         if saved and saved["format_version"] < STATE_FORMAT:
             saved.update(upgrade_state(saved, own.custom_objects if own else None))
-        graph = saved["network"] if saved else None
-        model = make_training_model(plan.config, plan.card, strategy, parent=plan.parent, own=own, stored_graph=graph)
+        model = make_training_model(plan.config, plan.card, strategy, parent=plan.parent, own=own, saved=saved)
         trainer = Trainer(plan, model, strategy, stopwatch, folder.claim(plan.name))
         if plan.teaching and trainer.folder:
             plan.teaching.save(trainer.folder)

@@ -27,6 +27,16 @@ def test_pretrained_kernels_and_biases_follow_keras_adam():
             optimizer.apply([keras.ops.array(random.normal(size=shape), "float32")], [variable])
         return variable.numpy()
 
-    for name, shape, multiplier in [("conv1", (3, 4), 0.1), ("head_bias", (4,), 1)]:
+    for name, shape, multiplier in [("conv1", (3, 4), 0.05), ("depthwise", (3, 3, 4, 1), 0.15), ("head_bias", (4,), 1)]:
         ours = after_steps(DetectorMuon(learning_rate=0.01, rate_shares=[multiplier]), name, shape)
         np.testing.assert_allclose(ours, after_steps(keras.optimizers.Adam(0.01 * multiplier), name, shape), atol=1e-6)
+
+
+def test_a_backbone_that_learns_quickly_gets_a_smaller_orthogonal_step_and_no_decay():
+    def step(multiplier, start):
+        variable = keras.Variable(np.full((12, 4), start, np.float32))
+        gradient = keras.ops.array(np.random.default_rng(0).normal(size=(12, 4)), "float32")
+        DetectorMuon(learning_rate=0.01, rate_shares=[multiplier]).apply([gradient], [variable])
+        return variable.numpy() - start
+
+    np.testing.assert_allclose(step(0.15, start=1), 0.15 * step(1, start=0), atol=1e-6)

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from backbones.catalog import backbone_spec
 from detection.callbacks import EarlyStopping, ModelCheckpoint
 from detection.model.layers import set_weights
 from detection.model.training_model import TrainingModel
@@ -31,6 +32,7 @@ class StateSaver:
         network = model.network
         frozen = {id(variable) for layer in network.part_layers() if not layer.trainable for variable in layer.weights}
         self._frozen = [place for place, variable in enumerate(network.weights) if id(variable) in frozen]
+        self._lr_multiplier = backbone_spec(plan.config.backbone).lr_multiplier
         self._resumed_folder: Path | None = None
         self._patience: dict[str, Any] = {}
         self._due = 0.0
@@ -46,6 +48,7 @@ class StateSaver:
             "position": position.to_dict(),
             "early_stopping": {name: getattr(stopping, name) for name in _PATIENCE},
             "network": keras.saving.serialize_keras_object(self._model.network),
+            "lr_multiplier": self._lr_multiplier,
             "weights": weights,
             "frozen": self._frozen,
             "averaged": averaged,
@@ -70,6 +73,7 @@ class StateSaver:
         for variable, value in zip(self._model.optimizer.variables, saved.pop("optimizer"), strict=True):
             variable.assign(np.broadcast_to(value, variable.shape).copy())
         self._frozen = saved["frozen"] or self._frozen  # in the order of the file that holds them already
+        self._lr_multiplier = saved["lr_multiplier"]
         stopping = saved.pop("early_stopping")
         self._patience, self._resumed_folder = {name: stopping[name] for name in _PATIENCE}, folder
         position = TrainerState.from_dict(saved["position"])
