@@ -224,4 +224,5 @@ class StoredOptions(Options):
     unlisted_as_background: bool = True  # how runs acted before they stored it
     skipped_files: tuple[str, ...] = ()
     own_augment: bool = False  # whether it was given an `augment` function
+    strong_augmentation: bool = False  # as its preset had it when the run began
     ready: str | None = None  # the name of a ready detector, which no run made

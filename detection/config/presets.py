@@ -12,12 +12,17 @@ class Preset(NamedTuple):
     longest_side: int = DEFAULT_LONG_SIDE
     longest_side_on_cpu: int | None = None
     length: float = 1  # times the usual number of epochs
+    strong_augmentation: bool = False
 
 
 # Chosen on validation images, in runs of minutes. With DINOv2, nine blocks scored less than all twelve. Training its
 # last six gained nothing overall in `balanced`'s time, and in `accurate` did better than training three.
 PRESETS = {
-    "fast": Preset({"backbone": "mobilenetv4_small", "batch_size": 8, "lr": 3e-3, "eval_every": 3}, longest_side=320),
+    "fast": Preset(
+        {"backbone": "mobilenetv4_small", "batch_size": 8, "lr": 3e-3, "eval_every": 3},
+        longest_side=320,
+        strong_augmentation=True,
+    ),
     "balanced": Preset(
         {"backbone": "dinov2_hybrid", "freeze_backbone": True, "lr": 4e-3, "eval_every": 3}, longest_side=320
     ),

@@ -14,7 +14,6 @@ from detection import callbacks
 from detection.backend.current import Feed, Strategy
 from detection.callbacks import EarlyStopping, ModelCheckpoint, RedirectModel
 from detection.callbacks.checkpoint import scored_card
-from detection.data.batches.training import augmented_share
 from detection.model.head import LOSS_PARTS
 from detection.model.prediction_model import PredictionModel
 from detection.model.training_model import TrainingModel
@@ -196,7 +195,7 @@ class Trainer:
         # Only now does a timed run know how many passes it will have, and so when augmentation ends.
         if self.config.time_limit and progress:
             passes = step / self._batches.steps_per_pass / progress
-            if progress >= augmented_share(passes):
+            if progress >= self.plan.augmentation.augmented_share(passes):
                 self._batches.augment_until_step = min(self._batches.augment_until_step, step)
         # A small batch's own statistics stray too far from the moving ones, which prediction uses.
         if (

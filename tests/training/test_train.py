@@ -14,6 +14,7 @@ from boxwright import InputError, build_models, load, load_dataset, train
 from detection.backend import startup
 from detection.backend.private import all_layers
 from detection.backend.tf import functions
+from detection.data.batches.augment import Augmentation
 from detection.model.precision import computing_in
 from detection.model.prediction_model import PredictionModel
 from detection.snapshots.files import load_network, read_card
@@ -136,7 +137,7 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes):
 
 @pytest.mark.parametrize(("epochs", "expected"), [(5, (False, 30)), (20, (True, 120)), (100, (True, 900))])
 def test_a_run_ends_in_place_for_two_fifths_or_ten_passes(epochs, expected):
-    assert plan_mosaic(config_of(epochs=epochs, steps_per_epoch=10), images=40) == pytest.approx(expected)
+    assert plan_mosaic(config_of(epochs=epochs, steps_per_epoch=10), 40, Augmentation()) == pytest.approx(expected)
 
 
 def test_the_rate_warms_up_and_decays():

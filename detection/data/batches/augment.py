@@ -14,6 +14,7 @@ from eval.instances import Instances
 
 # With less of it in view, an object is no fair target; nor is it background.
 _MIN_VISIBLE_SHARE = 0.3
+_MOST_PLAIN_PASSES = 10  # more without augmentation would overfit
 
 
 class Sample(NamedTuple):
@@ -29,8 +30,16 @@ class Augmentation:
     zoom: float = 1.35  # images shrink or grow by up to this factor
     shift: float = 0.1  # of the canvas
     colour: float = 1.0  # strength
+    mosaic_share: float = 0.5  # of the samples, in a run that has mosaics
+    plain_share: float = 0.4  # of a run: it ends on images as they are in use, which sharpens its boxes
+
+    def augmented_share(self, passes: float) -> float:
+        """Return the part of a run of so many passes in which images are scaled, shifted and made into mosaics."""
+        return 1 - min(self.plain_share, _MOST_PLAIN_PASSES / max(passes, 1))
 
 
+# For a small network that learns quickly, and so soon knows its images by heart. Still more scored less.
+STRONG_AUGMENTATION = Augmentation(zoom=1.6, mosaic_share=0.8, plain_share=0.2)
 NO_AUGMENTATION = Augmentation(flip="none", zoom=1, shift=0, colour=0)
 
 

@@ -17,10 +17,7 @@ from detection.utils.boxes import IGNORE_CELL, Size, resize_to_fit, size_of
 from eval.geometry import area
 
 _CACHE_BYTES = 2**30
-MOSAIC_SHARE = 0.5
 _RECENT = 32  # where the images outgrow the cache, mosaics are filled from the last so many, which are still decoded
-# A run ends on images as they are in use, which sharpens its boxes. More passes without augmentation would overfit.
-_PLAIN_SHARE, _MOST_PLAIN_PASSES = 0.4, 10
 _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
 
 
@@ -29,11 +26,6 @@ class TrainingBatch(NamedTuple):
     # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px;
     # and only where some images are not labelled for every class, labelled [batch, classes]
     targets: dict[str, np.ndarray]
-
-
-def augmented_share(passes: float) -> float:
-    """Return the part of a run of so many passes in which images are scaled, shifted and made into mosaics."""
-    return 1 - min(_PLAIN_SHARE, _MOST_PLAIN_PASSES / max(passes, 1))
 
 
 def repeated_indices(records: Sequence[Record], tile: Size | None) -> np.ndarray:
@@ -83,7 +75,7 @@ class TrainingBatches:
         self.augment_until_step = augment_until_step
         self._mosaic = mosaic
         self.seed = seed
-        self._augmentation = augmentation
+        self.augmentation = augmentation
         self._tile, self._pixel_rule = tile, pixel_rule
         self.indices = repeated_indices(records, tile)
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
@@ -117,12 +109,12 @@ class TrainingBatches:
     def sample(self, step: int, row: int) -> Sample:
         indices, random = self._draw(step, row)
         moves = len(indices) > 1 or step < self.augment_until_step  # a timed run lowers the step while threads are here
-        how = self._augmentation if moves else replace(self._augmentation, zoom=1, shift=0)
+        how = self.augmentation if moves else replace(self.augmentation, zoom=1, shift=0)
         return self._composed(indices, how, random, step * self.batch_size + row)
 
     def view(self, number: int) -> Sample:
         """Return one of the views that are worth storing: first each image as it is, then mirrored, then moved."""
-        passes, how = number // len(self.indices), self._augmentation
+        passes, how = number // len(self.indices), self.augmentation
         if passes < 2 and not self._tile:
             how = replace(how, flip_chance=1, zoom=1, shift=0) if passes else NO_AUGMENTATION
         random = np.random.default_rng([self.seed, 3, number])
@@ -143,7 +135,7 @@ class TrainingBatches:
         position = step * self.batch_size + row
         random = np.random.default_rng([self.seed, 1, position])
         indices = [self._index_at(position)]
-        if random.random() < MOSAIC_SHARE and self._mosaic and step < self.augment_until_step:
+        if random.random() < self.augmentation.mosaic_share and self._mosaic and step < self.augment_until_step:
             if self._mixes_recent and position >= _RECENT:
                 indices += [self._index_at(position - 1 - back) for back in random.choice(_RECENT, 3, replace=False)]
             else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detection.data.batches.augment import Sample, mosaic_regions, visible_part
-from detection.data.batches.training import MOSAIC_SHARE, TrainingBatch, TrainingBatches, stacked
+from detection.data.batches.training import TrainingBatch, TrainingBatches, stacked
 from detection.training.feature_cache.store import FeatureStore
 from detection.utils.boxes import Size
 from eval.instances import Instances
@@ -72,7 +72,8 @@ class FeatureBatches:
         random = np.random.default_rng([self._pixels.seed, 5, position])
         passes, place = divmod(position, len(self._views))
         numbers = [int(self._order(passes)[place])]
-        if random.random() < MOSAIC_SHARE and step < self.augment_until_step and min(self._grid) > 1:
+        is_mosaic = random.random() < self._pixels.augmentation.mosaic_share
+        if is_mosaic and step < self.augment_until_step and min(self._grid) > 1:
             numbers += random.integers(len(self._views), size=3).tolist()
         return numbers, random
 

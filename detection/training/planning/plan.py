@@ -15,10 +15,11 @@ from detection.backend.cluster import Worker
 from detection.config.card import Card, ImageKey
 from detection.config.options import OWN_BACKBONE, Config, StoredOptions
 from detection.config.parsing import exact_size
+from detection.config.presets import preset_named
 from detection.config.starts import photos_of_start
 from detection.data.bands import PIXEL_RULE
-from detection.data.batches.augment import Augmentation
-from detection.data.batches.training import TrainingBatches, augmented_share, repeated_indices
+from detection.data.batches.augment import STRONG_AUGMENTATION, Augmentation
+from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.data.checks.advice import advise
 from detection.data.dataset import Dataset, target_counts
 from detection.data.problems import summarize
@@ -143,15 +144,19 @@ def make_plan(
         card = replace(card, teacher_learnt=(*card.teacher_learnt, *sorted(each.digest for each in teaching.learnt)))
     for record in dataset.splits["train"] if card.kept_classes else ():
         record.listed_classes = frozenset(record.listed_classes or card.class_names).difference(card.kept_classes)
-    card = replace(card, config=replace(card.config, own_augment=parts.augment is not None))
-    mosaic, augment_until_step = plan_mosaic(config, len(repeated_indices(dataset.splits["train"], card.tile)))
+    is_strong = resumed.config.strong_augmentation if resumed else preset_named(config.preset).strong_augmentation
+    stored = replace(card.config, own_augment=parts.augment is not None, strong_augmentation=is_strong)
+    card = replace(card, config=stored)
+    augmentation = replace(STRONG_AUGMENTATION if is_strong else Augmentation(), flip=config.flip, rot90=config.rot90)
+    images = len(repeated_indices(dataset.splits["train"], card.tile))
+    mosaic, augment_until_step = plan_mosaic(config, images, augmentation)
     plan = Plan(
         config=config,
         dataset=dataset,
         card=card,
         parent=request.parent,
         parts=parts,
-        augmentation=Augmentation(flip=config.flip, rot90=config.rot90),
+        augmentation=augmentation,
         mosaic=mosaic,
         augment_until_step=augment_until_step,
         teaching=teaching,
@@ -181,13 +186,13 @@ def _classes_without_boxes(card: Card, parent: Card | None) -> tuple[str, ...]:
     return tuple(name for name, count in boxes if not count and name in known)
 
 
-def plan_mosaic(config: Config, images: int) -> tuple[bool, float]:
+def plan_mosaic(config: Config, images: int, augmentation: Augmentation) -> tuple[bool, float]:
     """Return whether there are mosaics, and `augment_until_step`. A time limit alone tells neither ahead."""
     if config.epochs is None:
         return True, math.inf
     steps = config.epochs * config.steps_per_epoch
     passes = steps * config.batch_size / images
-    return passes >= _MOSAIC_MIN_PASSES, augmented_share(passes) * steps
+    return passes >= _MOSAIC_MIN_PASSES, augmentation.augmented_share(passes) * steps
 
 
 def take_backbone(options: dict[str, Any]) -> "OwnBackbone | None":

@@ -1,7 +1,4 @@
-"""The one resolver of options: from what was asked, the data and the machine to a run's config.
-
-It goes by estimates and not by timings, so that the same command on the same machine makes the same choices.
-"""
+"""The one resolver of options: from what was asked, the data and the machine to a run's config."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,6 +18,7 @@ from detection.data.checks.advice import SMALL_SIDE, box_sides
 from detection.data.checks.mirroring import are_characters, mirror_images, mirrored_classes
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.sample import SAMPLE_EPOCHS
+from detection.training.planning.budget import FORWARD_PASSES_A_STEP, GMACS_OF_THE_REST, Budget
 from detection.training.planning.machine import Machine
 from detection.training.planning.request import Request
 from detection.utils.boxes import Size
@@ -30,14 +28,10 @@ _APPLE_BATCH_SIZE = 8  # its memory is the machine's, which has 8 GB at least
 
 _TRAINING_IMAGES_FOR_ONE_VALIDATED, _VALIDATED_A_MINUTE, _LEAST_VALIDATED = 12, 10, 150
 
-_GMACS_A_CORE_SECOND = {"float32": 28, "mixed_bfloat16": 50}
-_MOST_CORES = 8  # more add little at a CPU's batch size
-_FORWARD_PASSES_A_STEP = 2.6  # with the first stages frozen
 _PASSES_WORTH_TRAINING = 10
 # A frozen backbone is to see each image so often, in this share of the time. More pixels gain more than more views.
 _VIEWS, _VIEWS_SHARE = 1.5, 0.4
 _SMALLEST_SIDE, _LAST_RESORT_SIDE, _SIDE_STEP = 256, 128, 32
-_GMACS_OF_THE_REST = 3  # what a step of the neck and the head, a light backbone and the loader cost as much time as
 _FIRST_PASS_SHARE = 0.65
 
 _WANTED_SIDE, _LARGEST_UNTILED_SIDE = 12, 1024  # of the median object at the input, and of the input
@@ -146,8 +140,10 @@ def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) ->
     if options.preset or options.trainable_stages or options.views is not None or options.epochs or options.tile:
         return
     canvas = choose_image_size(data.train, options.image_size)
-    pixels_an_image = _pixels_an_image(options, data, machine, gmacs)  # in forward passes
-    if pixels_an_image >= _PASSES_WORTH_TRAINING * _FORWARD_PASSES_A_STEP * math.prod(canvas):
+    pixels_an_image = Budget.of(options.time_limit, len(data.train), options, machine).pixels(
+        gmacs
+    )  # in forward passes
+    if pixels_an_image >= _PASSES_WORTH_TRAINING * FORWARD_PASSES_A_STEP * math.prod(canvas):
         return
     values: dict[str, Any] = {"freeze_backbone": True}
     if not options.image_size:
@@ -167,8 +163,9 @@ def _reach_every_image(options: Options, data: DataFacts, machine: Machine) -> I
     if not (options.time_limit and machine.is_one_cpu) or options.tile or options.steps_per_epoch:
         return
     canvas = _canvas(options, data, machine)
-    cost = (backbone_spec(options.backbone).gmacs or 0) * (1 if options.freeze_backbone else _FORWARD_PASSES_A_STEP)
-    pixels = _pixels_an_image(options, data, machine, cost + _GMACS_OF_THE_REST) * _FIRST_PASS_SHARE
+    cost = (backbone_spec(options.backbone).gmacs or 0) * (1 if options.freeze_backbone else FORWARD_PASSES_A_STEP)
+    budget = Budget.of(options.time_limit, len(data.train), options, machine)
+    pixels = budget.pixels(cost + GMACS_OF_THE_REST) * _FIRST_PASS_SHARE
     side = max(_LAST_RESORT_SIDE, int(max(canvas) * math.sqrt(pixels / math.prod(canvas))) // _SIDE_STEP * _SIDE_STEP)
     if side < max(canvas):
         reason = f"To get through every image in {options.time_limit:g} min, the run takes --image-size {side}."
@@ -183,14 +180,6 @@ _RULES = (
     _afford_the_backbone,
     _reach_every_image,
 )
-
-
-def _pixels_an_image(options: Options, data: DataFacts, machine: Machine, gmacs: float) -> float:
-    """Return how many pixels of each image the time limit pays for, at so many multiply-adds for 224x224."""
-    speed = _GMACS_A_CORE_SECOND.get(options.precision, _GMACS_A_CORE_SECOND["float32"]) * min(
-        machine.cores, _MOST_CORES
-    )
-    return 60 * (options.time_limit or math.inf) * speed / gmacs * 224**2 / len(data.train)
 
 
 def _longest_side(options: Options, machine: Machine) -> int:
