@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backbones.hub import download, is_copy_of
+from backbones.hub import download, is_available, is_copy_of
 from backbones.weights import WeightsError
 
 if TYPE_CHECKING:
@@ -141,6 +141,12 @@ def choose_weights(name: str, weights: str) -> str:
     if weights in PUBLISHED_WEIGHTS and weights not in offered:
         raise WeightsError(f"--weights {weights} does not exist for {name}. Use {', '.join(offered)} or a file.")
     return offered[0] if weights == "auto" else weights
+
+
+def can_get_weights(name: str) -> bool:
+    """Tell whether a backbone's best start is here already, or can be downloaded."""
+    source = CATALOG[name].pretrained.get(choose_weights(name, "auto"))
+    return not isinstance(source, str) or is_available(source)
 
 
 def build_backbone(name: str, *, weights: str = "auto") -> "keras.Model":

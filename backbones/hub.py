@@ -8,6 +8,7 @@ from typing import NamedTuple
 from backbones.weights import REMEDY, WeightsError, download_failure
 
 _FILE_NAME = "model.safetensors"
+_PROBE_SECONDS = 3
 
 
 class _Pin(NamedTuple):
@@ -42,7 +43,7 @@ def download(repository: str, remedy: str = REMEDY) -> Path:
     """Return a repository's weights from the hub's cache. A missing or damaged copy is fetched, with a bar."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    revision = _PINS[repository].revision if repository in _PINS else None
+    revision = _revision(repository)
     # A cached copy spares the round trip, which hangs for long on a machine that is offline.
     cached = try_to_load_from_cache(repository, _FILE_NAME, revision=revision)
     is_cached = isinstance(cached, str)
@@ -59,6 +60,24 @@ def download(repository: str, remedy: str = REMEDY) -> Path:
     if not _is_intact(path, repository):
         raise WeightsError(f"{path} is not the file that was published. Check your proxy or mirror, or {remedy}.")
     return path
+
+
+def is_available(repository: str) -> bool:
+    """Tell quickly whether `download` would succeed."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    revision = _revision(repository)
+    if isinstance(try_to_load_from_cache(repository, _FILE_NAME, revision=revision), str):
+        return True
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, _FILE_NAME, revision=revision), timeout=_PROBE_SECONDS)
+    except Exception:  # as in `download`
+        return False
+    return True
+
+
+def _revision(repository: str) -> str | None:
+    return _PINS[repository].revision if repository in _PINS else None
 
 
 def is_copy_of(file: Path, repository: str) -> bool:

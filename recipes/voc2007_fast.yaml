@@ -4,6 +4,5 @@ format: voc
 preset: fast
 time_limit: 60
 image_size: 416
-lr: 0.003  # as in its pretraining; the preset's higher rate was chosen for runs of minutes
 train_split: trainval
 val_fraction: 0.04  # so that the test images choose nothing

@@ -72,7 +72,7 @@ def _summary(folder: Path, status: dict[str, Any], changes: dict[str, int]) -> R
     if unaccepted := status["unaccepted"]:
         lines.append(f"With boxes but not accepted, and so not in it: {console.count(unaccepted, 'photo')}.")
     if any(counts.values()):
-        lines += ["Next:", f"  boxwright train {console.command(folder)} --preset balanced --time-limit 5"]
+        lines += ["Next:", f"  boxwright train {console.command(folder)} --time-limit 5"]
         if model:
             lines.append(f"  boxwright predict {console.command(model)} YOUR_IMAGES")
     content = {"dataset": str(folder), "model": model and str(model), "images": images, "per_class": counts}

@@ -68,7 +68,7 @@ class DataOptions:
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     preset: str | None = _option(
-        None, "a model and its recipe; other options override it", Scope.RUN, choices=(*PRESETS,)
+        None, "a model and its recipe (default: auto, without --backbone and --weights)", Scope.RUN, choices=(*PRESETS,)
     )
     backbone: str = _option("resnet50", "the feature extractor", Scope.MODEL, choices=NAMES, stored=OWN_BACKBONE)
     weights: str = _option(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 DEFAULT_LONG_SIDE = 512
+AUTO = "auto"
 
 
 class Preset(NamedTuple):
@@ -18,6 +19,7 @@ class Preset(NamedTuple):
 # Chosen on validation images, in runs of minutes. With DINOv2, nine blocks scored less than all twelve. Training its
 # last six gained nothing overall in `balanced`'s time, and in `accurate` did better than training three.
 PRESETS = {
+    AUTO: Preset({}, longest_side=320),  # the resolver replaces it by one of the others
     "fast": Preset(
         {"backbone": "mobilenetv4_small", "batch_size": 8, "lr": 3e-3, "eval_every": 3},
         longest_side=320,

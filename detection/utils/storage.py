@@ -8,6 +8,7 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +21,7 @@ from detection.utils import console
 from detection.utils.errors import InputError
 
 _DRAFT_PREFIX, _LOCK_FILE = ".draft-", ".in-use"
-_SECONDS_TO_LOCK = 10
+_SECONDS_TO_LOCK, _FLUSHES_AT_ONCE = 10, 32
 _MOST_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 20  # beyond the first, an archive may unpack to so many times its size
 
 
@@ -44,8 +45,7 @@ def atomic(path: Path, *, for_viewing: bool = False, may_stay_absent: bool = Fal
     with explained_write_errors(path), scratch_folder(path.parent) as drafts:
         yield (draft := drafts / path.name)
         if draft.exists() or not may_stay_absent:
-            for written in draft.rglob("*") if draft.is_dir() else [draft]:
-                _flush(written)
+            (_flush_folder if draft.is_dir() else _flush)(draft)
             (_publish_or_set_beside if for_viewing else _publish)(draft, path)
             _flush(path.parent)
 
@@ -116,6 +116,12 @@ def _publish(draft: Path, path: Path) -> None:
     except BaseException:
         old.rename(path)
         raise
+
+
+def _flush_folder(folder: Path) -> None:
+    """In threads, since a disk commits the files that wait at the same time together."""
+    with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as pool:
+        list(pool.map(_flush, folder.rglob("*")))
 
 
 def _flush(path: Path) -> None:

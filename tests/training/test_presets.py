@@ -29,7 +29,6 @@ def resolved(tmp_path):
 @pytest.mark.parametrize(
     ("preset", "expected"),
     [
-        (None, ("resnet50", "coco", False, "512x256", 50)),
         ("fast", ("mobilenetv4_small", "coco", False, "320x160", 50)),
         ("balanced", ("dinov2_hybrid", "lvd142m", True, "320x160", 50)),
         ("accurate", ("dinov2_small", "lvd142m", False, "640x320", 100)),
@@ -105,5 +104,5 @@ def test_the_config_of_a_frozen_accurate_run_still_opens(resolved, tmp_path):
 
 
 def test_an_unknown_preset_is_refused(resolved):
-    with pytest.raises(InputError, match="--preset is one of fast, balanced, accurate"):
+    with pytest.raises(InputError, match="--preset is one of auto, fast, balanced, accurate"):
         resolved(preset="quick")

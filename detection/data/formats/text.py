@@ -17,6 +17,7 @@ MAX_DATASET_FILE_BYTES = 8192 * MEBIBYTE  # an annotation file for a whole split
 MAX_COORDINATE = 1e9
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_PLAIN_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a\0"))
@@ -77,6 +78,8 @@ def may_group_thousands(text: str) -> bool:
 def parse_number(text: str, what: str, *, decimal_marks: str = ".") -> float:
     """Parse a finite number. A comma or a point is a decimal mark, unless it could as well separate thousands and
     is none of the file's own `decimal_marks`."""
+    if "." in decimal_marks and _PLAIN_NUMBER.fullmatch(text):  # nearly all are, and a dataset has millions
+        return float(text)
     written = clean(text).replace("\u2212", "-")
     if may_group_thousands(written) and written[-4] not in decimal_marks:
         raise BadFileError(f"{what} is {written!r}, which could be two numbers. Write it without a thousands mark.")

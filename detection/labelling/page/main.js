@@ -5,7 +5,7 @@ import { Editor } from "./editor.js";
 import { byId, say } from "./elements.js";
 import { Grid } from "./grid.js";
 import { History } from "./history.js";
-import { keyName } from "./keys.js";
+import { bindKeys, keyName } from "./keys.js";
 import { PhotoList } from "./photolist.js";
 import { Sheet } from "./sheet.js";
 import { showBoxes, showClasses, showStatus, showSuspect } from "./sidebar.js";
@@ -13,7 +13,6 @@ import { clamp } from "./viewport.js";
 
 const POLL_MILLISECONDS = 1000;
 const SECONDS_FOR_A_CHANGE = 600; // of every box of a class
-const NUDGES = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
 
 const image = byId("photo");
 let status = null;
@@ -228,44 +227,22 @@ const actions = {
   "zoom-fit": () => editor.viewport.fit(),
   "close-grid": () => grid.close(),
 };
-const verdicts = [actions.accept, actions.empty, actions.skip, actions.agree, actions.reject];
 const removeSelected = () => edit((sheet) => Boolean(sheet.selected) && sheet.replace(sheet.selected, null));
-const remove = () => void (grid.label === null ? removeSelected() : grid.remove());
-const draw = () => (editor.drawsNext = true);
-const keys = {
-  " ": actions.accept,
-  enter: actions.accept,
-  e: actions.empty,
-  s: actions.skip,
-  y: actions.agree,
-  x: actions.reject,
-  r: actions["review-next"],
-  g: () => (grid.label === null ? openGrid(editor.sheet.selected?.label ?? editor.label) : grid.close()),
-  a: actions.previous,
-  d: actions.next,
-  f: actions.next,
-  w: draw,
-  n: draw,
-  delete: remove,
-  backspace: remove,
-  escape: () => (editor.cancel(), grid.close(), document.activeElement.blur(), (editor.sheet.selected = null)),
-  tab: selectNext,
-  h: () => void (editor.hidesBoxes = !editor.hidesBoxes),
-  "[": () => setThreshold(editor.sheet.threshold + 0.05),
-  "]": () => setThreshold(editor.sheet.threshold - 0.05),
-  0: actions["zoom-fit"],
-  "+": actions["zoom-in"],
-  "=": actions["zoom-in"],
-  "-": actions["zoom-out"],
-  "ctrl+z": (event) => travel(!event.shiftKey),
-  "ctrl+y": actions.redo,
-};
-for (const [key, step] of Object.entries(NUDGES)) {
-  keys[key] = (event) => mayEdit() && editor.nudge(step.map((pixels) => pixels * (event.shiftKey ? 10 : 1)));
-}
-for (let label = 0; label < 9; label++) {
-  keys[label + 1] = () => void (grid.label === null ? chooseClass(label) : grid.reclassify(label));
-}
+const keys = bindKeys({
+  ...actions,
+  grid: () => (grid.label === null ? openGrid(editor.sheet.selected?.label ?? editor.label) : grid.close()),
+  draw: () => (editor.drawsNext = true),
+  remove: () => void (grid.label === null ? removeSelected() : grid.remove()),
+  cancel: () => (editor.cancel(), grid.close(), document.activeElement.blur(), (editor.sheet.selected = null)),
+  selectNext,
+  hide: () => void (editor.hidesBoxes = !editor.hidesBoxes),
+  fewer: () => setThreshold(editor.sheet.threshold + 0.05),
+  more: () => setThreshold(editor.sheet.threshold - 0.05),
+  travel: (event) => travel(!event.shiftKey),
+  nudge: (step) => mayEdit() && editor.nudge(step),
+  classify: (label) => void (grid.label === null ? chooseClass(label) : grid.reclassify(label)),
+});
+const verdicts = [actions.accept, actions.empty, actions.skip, actions.agree, actions.reject];
 
 /** A handler that returns false leaves the key to the browser. */
 function onKey(event) {

@@ -43,9 +43,6 @@ def announce(plan: Plan, state: TrainerState, strategy: Strategy, folder: Path |
                 f"With --tile, an epoch has {tiles:,} tiles of {console.count(images, 'image')}, and so takes "
                 f"{tiles / images:.0f} times as long as without. --steps-per-epoch or --time-limit bounds it."
             )
-    if config.verbose and not (config.preset or plan.parent) and state.training_began is None:
-        suited = "accurate" if strategy.on_gpu else "balanced (for a small model: fast)"
-        console.say(f"No preset was given. This machine suits --preset {suited}.")
     if config.verbose and not config.evaluation and not config.monitor:
         console.say("Without evaluation, the training loss picks the best epoch.")
     if state.training_began is not None:

@@ -1,8 +1,10 @@
 """What the resolver needs to know of the machine."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from backbones.catalog import can_get_weights
 from detection.backend.cluster import Worker
 from detection.backend.hardware import Gpu, cpu_has_bfloat16, nvidia_gpus, why_gpus_are_missing
 from detection.backend.startup import backend_name, start_backend
@@ -19,6 +21,7 @@ class Machine:
     has_bfloat16: bool = False  # whether the CPU multiplies it, and the backend can make use of that
     gpu_count: int = 0  # of those in use
     nvidia_gpus: tuple[Gpu, ...] = ()  # all that the driver reports. With none, a GPU in use is Apple's
+    can_get_weights: Callable[[str], bool] = lambda backbone: True  # a function, since it may ask the network
 
     @property
     def is_one_cpu(self) -> bool:
@@ -39,6 +42,7 @@ class Machine:
             has_bfloat16=backend_name() == "tensorflow" and cpu_has_bfloat16(),
             gpu_count=gpu_count,
             nvidia_gpus=tuple(cards),
+            can_get_weights=can_get_weights,
         )
 
 

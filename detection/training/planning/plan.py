@@ -15,7 +15,7 @@ from detection.backend.cluster import Worker
 from detection.config.card import Card, ImageKey
 from detection.config.options import OWN_BACKBONE, Config, StoredOptions
 from detection.config.parsing import exact_size
-from detection.config.presets import preset_named
+from detection.config.presets import AUTO, preset_named
 from detection.config.starts import photos_of_start
 from detection.data.bands import PIXEL_RULE
 from detection.data.batches.augment import STRONG_AUGMENTATION, Augmentation
@@ -118,7 +118,7 @@ def make_plan(
         owns_process: Whether the backend may be set up for this run alone.
     """
     resumed = Card.from_json(saved["card"], folder) if saved else None
-    request = resumed_request(asked, resumed) if resumed else make_request(asked, parts.backbone)
+    request = resumed_request(asked, resumed) if resumed else make_request({"preset": AUTO, **asked}, parts.backbone)
     refusals.refuse_unusable_options(request.options, Worker.from_environment(), has_rows=bool(parts.rows))
     if "trainable_stages" in asked:
         refusals.refuse_trainable_stages(request.options)

@@ -10,6 +10,7 @@ from backbones.catalog import choose_weights
 from detection.config.card import Card
 from detection.config.options import OWN_BACKBONE, Options, Scope
 from detection.config.parsing import NAMED_WEIGHTS, OPTIONS, exact_size, flag, make_options, options_in, parse_size
+from detection.config.presets import AUTO
 from detection.inference.runtimes.exports import OPENERS, is_saved_model
 from detection.snapshots.files import SUFFIXES, find_snapshot, read_card
 from detection.utils import console
@@ -29,6 +30,8 @@ class Request:
 
 def make_request(asked: Mapping[str, Any], own: "OwnBackbone | None" = None) -> Request:
     """Return the request of a new run. What was `asked` comes first, then a snapshot's options, then a preset's."""
+    if asked.get("preset") == AUTO and _names_a_model(asked):
+        asked = _without_auto(asked)
     if parent := _find_parent(asked.get("weights", "auto")):
         earlier = read_card(parent)
         options = make_options(_from_snapshot(earlier, asked) | dict(asked) | {"weights": parent})
@@ -41,17 +44,27 @@ def make_request(asked: Mapping[str, Any], own: "OwnBackbone | None" = None) -> 
             console.warn("--freeze-backbone keeps the backbone's weights random, so expect a poor model.")
         else:  # a preset freezes its own, pretrained backbone
             options = replace(options, freeze_backbone=False)
-    return Request(options=options, fixed=frozenset(asked))
+    left_open = {"preset", "weights"} if options.preset == AUTO else set()
+    return Request(options=options, fixed=frozenset(asked) - left_open)
 
 
 def resumed_request(asked: Mapping[str, Any], card: Card) -> Request:
     """Return the request of a run that goes on. It keeps its options, whatever its preset means today."""
+    asked = _without_auto(asked)
     kept = {name: getattr(card.config, name) for name in options_in(Scope.MODEL, Scope.RUN, Scope.UNTIL_CHANGED)}
     given = make_options(asked)
     options = replace(given, **{name: value for name, value in kept.items() if name not in asked})
     if options.backbone != OWN_BACKBONE:
         options = _with_named_weights(options)
     return Request(options=options, fixed=frozenset(OPTIONS), earlier=card)
+
+
+def _names_a_model(asked: Mapping[str, Any]) -> bool:
+    return "backbone" in asked or asked.get("weights", "auto") != "auto"
+
+
+def _without_auto(asked: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in asked.items() if (name, value) != ("preset", AUTO)}
 
 
 def _with_named_weights(options: Options) -> Options:

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backbones.catalog import backbone_spec
+from backbones.catalog import backbone_spec, choose_weights
 from detection.backend.hardware import gpu_defaults
 from detection.config.options import OWN_BACKBONE, Config, Options
 from detection.config.parsing import OPTIONS
-from detection.config.presets import preset_named
+from detection.config.presets import AUTO, PRESETS, preset_named
 from detection.data.batches.sizes import choose_image_size, choose_max_detections, choose_sizes
 from detection.data.batches.training import repeated_indices
 from detection.data.checks.advice import SMALL_SIDE, box_sides
 from detection.data.checks.mirroring import are_characters, mirror_images, mirrored_classes
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.sample import SAMPLE_EPOCHS
+from detection.training.planning import auto
 from detection.training.planning.budget import FORWARD_PASSES_A_STEP, GMACS_OF_THE_REST, Budget
 from detection.training.planning.machine import Machine
 from detection.training.planning.request import Request
@@ -121,6 +122,21 @@ def _see_small_objects(options: Options, data: DataFacts, machine: Machine) -> I
         yield Choice({"tile": "auto"}, f"{reason} trains on tiles (--tile).")
 
 
+def _choose_a_preset(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    if options.preset != AUTO:
+        return
+    preset, why, long_side, epochs = auto.choose(options, data.train, len(data.class_names), machine)
+    values, size = PRESETS[preset].options, ""
+    yield from (Choice({name: value}) for name, value in values.items())
+    if long_side and not (options.tile or options.image_size):
+        yield Choice({"image_size": str(long_side)})
+        size = f" at {long_side} px"
+    weights = choose_weights(values["backbone"], "auto")
+    yield Choice({"preset": preset, "weights": weights}, f"Chose --preset {preset}{size}: {why}.")
+    if epochs:
+        yield Choice({"epochs": epochs})
+
+
 def _validate_in_part(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
     """Score the epochs of a timed run on a fixed part of a large validation split."""
     if not (options.time_limit and options.evaluation):
@@ -167,6 +183,8 @@ def _reach_every_image(options: Options, data: DataFacts, machine: Machine) -> I
     budget = Budget.of(options.time_limit, len(data.train), options, machine)
     pixels = budget.pixels(cost + GMACS_OF_THE_REST) * _FIRST_PASS_SHARE
     side = max(_LAST_RESORT_SIDE, int(max(canvas) * math.sqrt(pixels / math.prod(canvas))) // _SIDE_STEP * _SIDE_STEP)
+    if len(sides := box_sides(data.train, canvas)):  # it is no use to see every image, but none of its objects
+        side = max(side, math.ceil(max(canvas) * SMALL_SIDE / max(np.median(sides), 1) / _SIDE_STEP) * _SIDE_STEP)
     if side < max(canvas):
         reason = f"To get through every image in {options.time_limit:g} min, the run takes --image-size {side}."
         yield Choice({"image_size": str(side)}, reason)
@@ -176,6 +194,7 @@ _RULES = (
     _suit_the_devices,
     _avoid_harmful_flip,
     _see_small_objects,
+    _choose_a_preset,
     _validate_in_part,
     _afford_the_backbone,
     _reach_every_image,

@@ -1,0 +1,92 @@
+"""`--preset auto`: the model, the image size and the length that suit the data, the machine and the time.
+
+docs/benchmarks.md has the measurement behind each rule.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from backbones.catalog import backbone_spec
+from detection.config.options import Options
+from detection.config.presets import PRESETS
+from detection.data.batches.sizes import choose_image_size
+from detection.data.checks.advice import box_sides
+from detection.data.dataset import Record, class_counts
+from detection.training.planning.budget import GMACS_OF_THE_REST, Budget
+from detection.training.planning.machine import Machine
+from detection.utils import console
+
+_SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE, _SIDE_STEP = 256, 320, 640, 32  # of the input
+_LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
+_FEW_IMAGES, _MANY_CLASSES = 200, 5
+_LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
+_FROZEN_PASSES = 3  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
+_MINUTES_WITHOUT_LIMIT, _FOR_IMAGES = 10, 800  # and more in proportion for more images
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 50
+
+
+class AutoChoice(NamedTuple):
+    preset: str
+    why: str
+    long_side: int | None = None  # None leaves it as it is
+    epochs: int | None = None
+
+
+def choose(options: Options, train: Sequence[Record], class_count: int, machine: Machine) -> AutoChoice:
+    """Choose for these training images. A size or tiles that `options` hold are what the objects need at least."""
+    if machine.worker.world_size > 1:
+        return AutoChoice("fast", "workers must agree, whatever their hardware")
+    if machine.gpu_count:
+        if not machine.can_get_weights(PRESETS["accurate"].options["backbone"]):
+            return AutoChoice("fast", "the weights of accurate cannot be downloaded")
+        return AutoChoice("accurate", "there is a GPU", _long_side(train, _LARGEST_SIDE))
+
+    minutes = options.time_limit or _MINUTES_WITHOUT_LIMIT * max(1, len(train) / _FOR_IMAGES)
+    budget = Budget.of(minutes, len(train), options, machine)
+    why_fast = "no other model is clearly better on such data"
+    if why_balanced := _what_speaks_for_balanced(options, train, class_count):
+        backbone = PRESETS["balanced"].options["backbone"]
+        pixels = budget.pixels(_FROZEN_PASSES * (backbone_spec(backbone).gmacs or 0))
+        if math.prod(choose_image_size(train, options.image_size, _SMALLEST_SIDE)) > pixels:
+            why_fast = "there is no time for a larger model"
+        elif not machine.can_get_weights(backbone):
+            why_fast = "the weights of balanced cannot be downloaded"
+        else:
+            return AutoChoice("balanced", why_balanced, _side_for_objects(train, pixels, _SMALLEST_SIDE))
+
+    pixels = budget.pixels(GMACS_OF_THE_REST)
+    side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
+    if side > _USUAL_SIDE and not (options.image_size or options.tile):
+        why_fast += ", and these objects gain from more pixels"
+    if options.time_limit or options.tile:
+        return AutoChoice("fast", why_fast, side)
+    passes = pixels / math.prod(choose_image_size(train, options.image_size or side))
+    return AutoChoice("fast", why_fast, side, int(np.clip(passes, _FEWEST_EPOCHS, _MOST_EPOCHS)))
+
+
+def _what_speaks_for_balanced(options: Options, train: Sequence[Record], class_count: int) -> str:
+    """Its frozen DINOv2 knows what things are, which `fast` has to learn from the labels."""
+    if options.tile or options.trainable_stages:
+        return ""
+    if len(train) <= _FEW_IMAGES:
+        return f"it learns best from only {console.count(len(train), 'image')}"
+    classes = int(np.count_nonzero(class_counts(train, class_count)))
+    return f"it is best at telling {classes} classes apart" if classes >= _MANY_CLASSES else ""
+
+
+def _side_for_objects(train: Sequence[Record], most_pixels: float, at_least: int) -> int:
+    """Return the input's long side: the usual one, or more where the objects are small and there is time."""
+    usual = choose_image_size(train, None, _USUAL_SIDE)
+    sides = box_sides(train, usual)
+    wanted = _LARGE_OBJECT / max(np.median(sides), 1) if len(sides) else 1
+    scale = min(max(wanted, 1), math.sqrt(most_pixels / math.prod(usual)))
+    side = int(max(usual) * scale) // _SIDE_STEP * _SIDE_STEP
+    return _long_side(train, min(max(side, at_least), _LARGEST_SIDE))
+
+
+def _long_side(train: Sequence[Record], at_most: int) -> int:
+    """Images are not enlarged."""
+    return max(choose_image_size(train, None, at_most))
