@@ -22,7 +22,8 @@ from helpers import TINY, cli, config_of, flags, load_whole
 @pytest.fixture
 def decide(shapes):
     """Return the config that two cores get for so many photos of 500x375."""
-    photo = replace(load_whole({"format": "voc", "data": shapes}).records[0], size=Size(500, 375))
+    record, large = load_whole({"format": "voc", "data": shapes}).records[0], Instances.of([(0, 0, 200, 200)], [0])
+    photo = replace(record, size=Size(500, 375), truth=large, repaired=None)
 
     def config(images, validated=100, **asked):
         data = DataFacts(["a"], train=[photo] * images, val=[photo] * validated)
