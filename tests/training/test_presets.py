@@ -2,13 +2,17 @@ import json
 import shutil
 from dataclasses import replace
 
+import keras
 import pytest
 import yaml
 
+from backbones.catalog import CATALOG
 from backbones.hub import download
-from boxwright import InputError
+from boxwright import InputError, train
 from detection.config.card import Card
+from detection.config.presets import PRESETS
 from detection.config.starts import start_file
+from detection.snapshots.files import read_card
 from detection.training.planning.machine import Machine
 from detection.training.planning.request import resumed_request
 from detection.training.storage.folder import write_config
@@ -106,3 +110,22 @@ def test_the_config_of_a_frozen_accurate_run_still_opens(resolved, tmp_path):
 def test_an_unknown_preset_is_refused(resolved):
     with pytest.raises(InputError, match="--preset is one of auto, fast, balanced, accurate"):
         resolved(preset="quick")
+
+
+@pytest.mark.slow
+def test_a_resumed_run_keeps_the_recipe_that_it_began_with(shapes, monkeypatch):
+    seen = []
+
+    def look(logs):
+        seen.append(min(spy.model.optimizer.lr_multipliers))
+
+    spy = keras.callbacks.LambdaCallback(on_train_begin=look)
+    options = {"preset": "fast", "image_size": 64, "steps_per_epoch": 1, "snapshot_path": "run", "callbacks": [spy]}
+    with monkeypatch.context() as earlier:
+        earlier.setitem(CATALOG, "mobilenetv4_small", replace(CATALOG["mobilenetv4_small"], lr_multiplier=0.03))
+        earlier.setitem(PRESETS, "fast", PRESETS["fast"]._replace(strong_augmentation=False))
+        train("voc", shapes, epochs=1, **options)
+    run = train("voc", shapes, epochs=2, resume=True, **options)
+    assert seen == [0.03, 0.03]
+    assert not read_card(run.last_snapshot).config.strong_augmentation
+    assert plan_of({"format": "voc", "data": shapes, "preset": "fast"}).augmentation.mosaic_share > 0.5

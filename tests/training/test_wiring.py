@@ -115,14 +115,14 @@ def test_last_keras_has_the_final_averaged_weights_whatever_their_score(shapes, 
     falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=-epoch))
     run = train("voc", shapes, epochs=2, steps_per_epoch=50, monitor="score", callbacks=[falling], **TINY)
     assert (run.best_epoch, run.last_snapshot) == (1, run.folder / "last.keras")
-    assert load(run.folder).runtime.path == run.recommended_snapshot
+    assert load(run.folder).runtime.path == run.recommended_snapshot == run.last_snapshot
     assert (read_card(run.last_snapshot).epoch, read_card(run.last_snapshot).mean_ap) == (2, run.history[1]["mAP"])
     state, last = read_tree(max((run.folder / "state").glob("*.npz"))), load_network(run.last_snapshot)[0].get_weights()
     np.testing.assert_equal(last, state["averaged"])
     assert not np.array_equal(last[0], state["weights"][0])
     said = capsys.readouterr().err
     assert "5 images, is too small to choose" in said
-    assert f"safer choice: {run.last_snapshot}" in said
+    assert "folder stands for its final weights" in said
 
 
 @pytest.mark.parametrize(
