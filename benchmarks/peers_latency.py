@@ -1,4 +1,4 @@
-"""Times what peers.py trained in ONNX Runtime, and plots AP against that: peers_latency.py FOLDER DATASET [VENV]"""
+"""Times what peers.py trained in ONNX Runtime: peers_latency.py FOLDER DATASET [VENV]"""
 
 import json
 import subprocess
@@ -10,15 +10,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from common import row
-from matplotlib.figure import Figure
-from peers import PEER, RESULT_FILE, SCRIPTS, ap_on_test, peers_python
+from peers import PEER, PLAIN, RESULT_FILE, SCRIPTS, ap_on_test, peers_python
 
 from boxwright import load
 from detection.data.images import read_image
 from detection.utils.boxes import letterbox
 from detection.utils.parallel import core_count
 
-_COLOURS = {PEER: "#d55e00", "fast": "#0072b2", "balanced": "#009e73"}
 _ROUNDS = 3
 
 
@@ -39,10 +37,9 @@ def measure(folder: Path, python: Path) -> dict[str, tuple[float, float]]:
     prepared = [np.ascontiguousarray(canvas, np.float32) for canvas in canvases]
     files = {PEER: (open_onnx(peer / "run/weights/last.onnx"), prepared)}
     aps = {PEER: json.loads((peer / RESULT_FILE).read_text())["test"]}
-    for preset, quantize in (("fast", None), ("balanced", None), ("balanced", "int8")):
-        name = f"{preset} {quantize or ''}".strip()
+    for name in ("fast", PLAIN):
         if not (path := folder / f"{name}.onnx").exists():
-            load(folder / f"{preset}_0").export(path, quantize=quantize)
+            load(folder / f"{name}_0").export(path)
         files[name], aps[name] = (open_onnx(path), images), ap_on_test("evaluate", path, folder.name)
     times: dict[str, list[float]] = {name: [] for name in files}
     for name, (run, inputs) in list(files.items()) * _ROUNDS:
@@ -53,29 +50,9 @@ def measure(folder: Path, python: Path) -> dict[str, tuple[float, float]]:
     return {name: (float(np.median(times[name])), aps[name]) for name in files}
 
 
-def mean_ap(folder: Path, name: str) -> float:
-    """Over all seeds that were trained."""
-    return float(np.mean([json.loads(file.read_text())["test"] for file in folder.glob(f"{name}_*/{RESULT_FILE}")]))
-
-
-def draw(points: dict[str, tuple[float, float]], title: str, path: Path) -> None:
-    figure = Figure(figsize=(6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for name, point in points.items():
-        axes.plot(*point, "o", markersize=9, color=_COLOURS[name])
-        axes.annotate(name, point, (0, 10), textcoords="offset points", ha="center")
-    axes.set(title=title, xlabel="ms an image in ONNX Runtime", ylabel="COCO AP on the test images", xscale="log")
-    axes.set(xlim=(5, 400), ylim=(0, 1.25 * max(ap for _, ap in points.values())))
-    axes.set_xticks([5, 10, 20, 50, 100, 200], ["5", "10", "20", "50", "100", "200"])
-    axes.grid(alpha=0.3)
-    figure.savefig(path, dpi=110)
-
-
 if __name__ == "__main__":
     root, dataset = Path(sys.argv[1]).resolve(), sys.argv[2]
     points = measure(root / dataset, peers_python(Path(sys.argv[3]) if sys.argv[3:] else root / "venv"))
     row("file", "ms", f"beside {PEER}", "test AP")
     for name, (milliseconds, ap) in points.items():
         row(name, f"{milliseconds:.1f}", f"{milliseconds / points[PEER][0]:.2f}", ap)
-    means = {name: (points[name][0], mean_ap(root / dataset, name)) for name in _COLOURS}
-    draw(means, f"{dataset}, after equal training time", root / "peers.png")

@@ -21,7 +21,7 @@ from detection.utils import console
 
 _SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE, _SIDE_STEP = 256, 320, 640, 32  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
-_FEW_IMAGES, _MANY_CLASSES = 200, 5
+_FEW_IMAGES, _MANY_CLASSES = 200, 3
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
 _FROZEN_PASSES = 3  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
 _MINUTES_WITHOUT_LIMIT, _FOR_IMAGES = 10, 800  # and more in proportion for more images
