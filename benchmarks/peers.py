@@ -19,8 +19,14 @@ from common import DATA, boxwright, row
 from boxwright import load_dataset
 from detection.data.formats.convert import write_dataset
 
-DATASETS = {"aquarium": "yolo", "pothole": "yolo", "elephant": "yolo", "garbage": "yolo", "bccd": "voc"}
-DATASETS |= {"chess": "coco", "neu_det": "voc", "hit_uav": "voc"}
+DATASETS = {
+    "aquarium": "yolo",
+    "pothole": "yolo",
+    "elephant": "yolo",
+    "garbage": "yolo",
+    "bccd": "voc",
+    "chess": "coco",
+}
 PEER, PLAIN = "YOLO11n", "plain"  # the second is the command with no option but the time
 # By recipe: how many layers stay frozen, and the image size.
 _PEER_RECIPES = {PEER: (10, 320), f"{PEER}-unfrozen": (0, 320), f"{PEER}-640": (10, 640)}
