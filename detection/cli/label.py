@@ -54,6 +54,8 @@ def run(options: argparse.Namespace) -> Reply:
             if options.browser:  # in a thread, since a text browser does not return
                 threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
             serve()
+        with suppress(KeyboardInterrupt, Terminated):
+            project.wait_for_copy()
         with project.lock:
             status, changes = project.status(), project.changes()
     return _summary(Path(options.output), status, changes)

@@ -45,6 +45,12 @@ class Decoded(NamedTuple):
     note: str = ""  # what the user should know of how its bands or pages were read
 
 
+class Header(NamedTuple):
+    width: int  # of the upright image
+    height: int
+    orientation: int
+
+
 class ImageFacts(NamedTuple):
     width: int
     height: int
@@ -76,6 +82,16 @@ def has_image_header(path: str) -> bool:
         with suppress(Exception), Image.open(path, formats=_FORMATS):  # Pillow's parsers raise nearly anything
             return True
     return False
+
+
+def read_header(path: str) -> Header:
+    """Only a JPEG's is read without its pixels, since other formats may state their orientation after those."""
+    if Path(path).is_file():
+        with suppress(Exception), Image.open(path, formats=["JPEG"]) as image:  # else decoding names the fault
+            orientation = _orientation(image)
+            return Header(*_upright_size(image, orientation), orientation)
+    decoded = decode_image(read_bytes(path, MAX_DATASET_FILE_BYTES))
+    return Header(*decoded.size, decoded.orientation)
 
 
 def read_image(path: str | Path, rule: int = PIXEL_RULE, *, at_least: int | None = None) -> np.ndarray:
@@ -128,10 +144,9 @@ def _decode(content: bytes, at_least: int | None, rule: int) -> Decoded:
     _check_size(image.width * image.height)
     orientation = _orientation(image)
     if image.format in ("JPEG", "MPO"):
-        size = Size(*(image.size[::-1] if orientation >= 5 else image.size))
-        return Decoded(
-            _upright(_pillow_to_rgb(_load_jpeg(image, content, at_least), rule), orientation), size, orientation
-        )
+        size = _upright_size(image, orientation)
+        pixels = _pillow_to_rgb(_load_jpeg(image, content, at_least), rule)
+        return Decoded(_upright(pixels, orientation), size, orientation)
     is_deep_png = image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16 and (rule > 1 or image.mode == "RGB")
     pixels = _decode_deep_png(content, rule) if is_deep_png else _pillow_to_rgb(image, rule)
     pixels = _upright(pixels, _orientation(image))  # asked again, since Pillow turns a TIFF as it loads it
@@ -160,6 +175,10 @@ def _orientation(image: Image.Image) -> int:
     with suppress(Exception):  # damaged metadata costs no sound pixels
         return int(value) if (value := image.getexif().get(ExifTags.Base.Orientation, 1)) in range(1, 9) else 1
     return 1
+
+
+def _upright_size(image: Image.Image, orientation: int) -> Size:
+    return Size(*(image.size[::-1] if orientation >= 5 else image.size))
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

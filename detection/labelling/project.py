@@ -9,12 +9,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from detection.data.problems import BadFileError
 from detection.labelling.changes import count_changes
+from detection.labelling.copying import finish_copy
 from detection.labelling.order import PhotoOrder
 from detection.labelling.photos import Box, Labels, Photo
 from detection.labelling.proposals import MATCH_IOU, Proposals
 from detection.labelling.review import Review
 from detection.labelling.store import LabelStore
+from detection.utils import console
 from detection.utils.errors import InputError
 from eval.instances import Instances
 from eval.metrics.voc import HIT, judge
@@ -42,6 +45,29 @@ class Project:
         learnable = [photo for photo in self._at_first if photo.split == "train"]
         for photo in learnable[-_TAUGHT_AT_FIRST:]:
             self._proposals.teach(photo.file, photo.labels.truth())
+        self._is_copied = threading.Event()
+        threading.Thread(target=self._copy_and_check, daemon=True).start()
+
+    def _copy_and_check(self) -> None:
+        try:
+            finish_copy(self.store.folder, self.lock, self._leave_out)
+        except InputError as error:
+            console.warn(f"Some photos are still links to the originals, until the command is run again. {error}")
+        finally:
+            self._is_copied.set()
+        self._review.check()
+
+    def _leave_out(self, file: str, error: BadFileError) -> None:
+        with self.lock:
+            for photo in [each for each in self.photos if each.copy and each.file == file]:
+                console.warn(f"Skipping {photo.name}, which {error}")
+                self.save(photo, msgspec.structs.replace(photo.labels, status="skipped"), None)
+
+    def wait_for_copy(self) -> None:
+        """Return once the dataset needs its originals no more. It must not be called under `lock`."""
+        if not self._is_copied.wait(1):
+            console.say("Copying the last photos. Ctrl+C leaves them as links, until the command is run again.")
+            self._is_copied.wait()
 
     def close(self) -> None:
         self._review.close()

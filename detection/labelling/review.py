@@ -26,7 +26,7 @@ Suspect = dict[str, Any]  # `id`, `kind`, the `box` in doubt, and the `suggestio
 
 
 class Review:
-    """Works in threads of its own. A photo's id is its place in `photos`."""
+    """Ranks in a thread of its own. A photo's id is its place in `photos`."""
 
     def __init__(self, photos: Sequence[Photo]) -> None:
         self._photos = photos
@@ -37,8 +37,7 @@ class Review:
         self._of_model: list[Suspect] = []
         self._ranked = 0  # photos
         self._is_closed = threading.Event()
-        for job in (self._keep_ranking, self._check):
-            threading.Thread(target=job, daemon=True).start()
+        threading.Thread(target=self._keep_ranking, daemon=True).start()
 
     def close(self) -> None:
         self._is_closed.set()
@@ -80,7 +79,8 @@ class Review:
         self._of_model = [_suspect(ids[each.image], labels[each.image].boxes, each) for each in find_mistakes(results)]
         self._ranked = len(ids)
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Look for tiny boxes, and for photos that are in two splits. It takes long."""
         with console.muted():
             self._of_check = list(self._findings())
 

@@ -45,7 +45,7 @@ def atomic(path: Path, *, for_viewing: bool = False, may_stay_absent: bool = Fal
     with explained_write_errors(path), scratch_folder(path.parent) as drafts:
         yield (draft := drafts / path.name)
         if draft.exists() or not may_stay_absent:
-            (_flush_folder if draft.is_dir() else _flush)(draft)
+            (flush_folder if draft.is_dir() else _flush)(draft)
             (_publish_or_set_beside if for_viewing else _publish)(draft, path)
             _flush(path.parent)
 
@@ -118,10 +118,20 @@ def _publish(draft: Path, path: Path) -> None:
         raise
 
 
-def _flush_folder(folder: Path) -> None:
+def flush_folder(folder: Path) -> None:
     """In threads, since a disk commits the files that wait at the same time together."""
+    paths = list(_real_paths(folder))
+    shares = (paths[first::_FLUSHES_AT_ONCE] for first in range(_FLUSHES_AT_ONCE))
     with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as pool:
-        list(pool.map(_flush, folder.rglob("*")))
+        list(pool.map(lambda share: list(map(_flush, share)), shares))
+
+
+def _real_paths(folder: Path) -> Iterator[Path]:
+    """Yield all below a folder but links, whose targets are not ours."""
+    for entry in list(os.scandir(folder)):
+        if not entry.is_symlink():
+            yield Path(entry)
+            yield from _real_paths(Path(entry)) if entry.is_dir() else ()
 
 
 def _flush(path: Path) -> None:

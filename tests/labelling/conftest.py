@@ -48,7 +48,9 @@ def open_project(monkeypatch):
         def start(classes=("cat", "dog"), sources=("photos",)):
             paths = prepare_folder(sources, folder := Path("labels").resolve())
             folder.mkdir(exist_ok=True)
-            return held.enter_context(closing(project.Project(folder, paths, classes, None)))
+            opened = held.enter_context(closing(project.Project(folder, paths, classes, None)))
+            opened.wait_for_copy()
+            return opened
 
         yield start
 

@@ -1,10 +1,10 @@
 """Opens each image once, and remembers what it found until the file changes."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from pathlib import Path
 
 from detection.data.dataset import Record
 from detection.data.formats.text import MAX_DATASET_FILE_BYTES, read_bytes
@@ -20,7 +20,7 @@ _TABLE = (
 
 
 def inspect_images(paths: Iterable[str]) -> dict[str, ImageFacts | BadFileError]:
-    stamps = {path: _stamp(path) for path in paths}
+    stamps = {path: stamp_of(path) for path in paths}
     found: dict[str, ImageFacts | BadFileError] = {}
     # The cache only saves time: without a usable one, every image is opened.
     with suppress(sqlite3.Error, OSError), closing(_open_cache()) as cache:
@@ -61,10 +61,10 @@ def _key(path: str) -> bytes:
     return path.encode(errors="surrogateescape")
 
 
-def _stamp(path: str) -> str:
+def stamp_of(path: str) -> str:
     """The change time gives away an edit that kept the size and restored the modification time."""
     try:
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116
     except OSError:
         return ""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from detection.data.checks.boxes import adopt_sizes, check_boxes
 from detection.data.checks.inspection import inspect_images
 from detection.data.dataset import Dataset, Record
-from detection.data.images import ImageFacts, upright_boxes
+from detection.data.images import Header, ImageFacts, read_header, upright_boxes
 from detection.data.likeness import name_scenes
 from detection.data.problems import BadFileError, Problem
 from detection.data.splits.names import usual_split_name
@@ -48,21 +48,38 @@ def check(
             if found.note:
                 problems.append(Problem("warning", "extra bands or pages", record.name, found.note, record.name))
 
-    # Boxes are checked in the frame that they were drawn in, and only then turned upright.
-    sideways = {record for record, found in facts.items() if _drawn_on_stored_pixels(record, found)}
-    problems += adopt_sizes(dataset, {each: Size(*found[:2]) for each, found in facts.items() if each not in sideways})
+    problems += _fit_boxes(dataset, records, {record: Header(*found[:3]) for record, found in facts.items()})
+    name_scenes(facts, group_by)
+    return [*problems, *_leaks(splits)]
+
+
+def check_by_headers(dataset: Dataset) -> list[Problem]:
+    """Complete every record, and return the problems that show without decoding the photos."""
+    records, headers, problems = dataset.every_record(), {}, []
+    for record in records:
+        try:
+            if record.path:
+                headers[record] = read_header(record.path)
+        except BadFileError as error:
+            problems.append(Problem("error", "unreadable image", record.name, str(error), record.name))
+    return [*problems, *_fit_boxes(dataset, records, headers)]
+
+
+def _fit_boxes(dataset: Dataset, records: Sequence[Record], headers: Mapping[Record, Header]) -> list[Problem]:
+    """Boxes are checked in the frame that they were drawn in, and only then turned upright."""
+    sideways = {record for record, found in headers.items() if _drawn_on_stored_pixels(record, found)}
+    sizes = {record: Size(*found[:2]) for record, found in headers.items() if record not in sideways}
+    problems = list(adopt_sizes(dataset, sizes))
     if dataset.format.box_form == "fractions":
         for record in records:
             _fractions_to_pixels(record)
     problems += check_boxes(dataset, records)
     for record in sideways:
-        _turn_upright(record, facts[record])
-
-    name_scenes(facts, group_by)
-    return [*problems, *_leaks(splits)]
+        _turn_upright(record, headers[record])
+    return problems
 
 
-def _drawn_on_stored_pixels(record: Record, found: ImageFacts) -> bool:
+def _drawn_on_stored_pixels(record: Record, found: Header) -> bool:
     """Some tools ignore EXIF. The size that they state gives it away, unless the image is square or upside down."""
     return found.orientation >= 5 and found.width != found.height and record.size == (found.height, found.width)
 
@@ -75,7 +92,7 @@ def _fractions_to_pixels(record: Record) -> None:
         )
 
 
-def _turn_upright(record: Record, found: ImageFacts) -> None:
+def _turn_upright(record: Record, found: Header) -> None:
     record.size = size = Size(found.width, found.height)
     record.truth = record.truth.with_boxes(upright_boxes(record.truth.boxes, found.orientation, size))
     if record.regions is not None:

@@ -23,10 +23,12 @@ from detection.data.formats.text import MAX_COORDINATE, clean, parse_flag
 from detection.data.formats.writing import (
     MODEL_MARK,
     Labelled,
+    Place,
     Splits,
     UniqueStems,
     Writer,
     copy_images,
+    link_or_copy,
     shared_origin,
     write_file,
 )
@@ -290,19 +292,12 @@ def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder:
     write_file(folder / "_annotations.coco.json", json.dumps(document_of(images, class_names)))
 
 
-def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
+def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path, place: Place) -> None:
     for split, records in splits.items():
-        document = document_of(copy_images(records, folder / split, UniqueStems()), class_names)
+        document = document_of(copy_images(records, folder / split, UniqueStems(), place), class_names)
         write_file(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
         # COCO's own tools look in <split>/, and CVAT's importer only in images/<split>/.
-        shutil.copytree(folder / split, folder / "images" / split, copy_function=_link_or_copy)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        Path(target).hardlink_to(source)
-    except OSError:  # such as on exFAT
-        shutil.copy(source, target)
+        shutil.copytree(folder / split, folder / "images" / split, symlinks=True, copy_function=link_or_copy)
 
 
 _LOSSES = {"difficult": "COCO has no difficult flag: {} are written as crowds, which scoring also ignores"}

@@ -7,8 +7,9 @@ import numpy as np
 
 from detection.data.dataset import Dataset, Record, class_counts, unique
 from detection.data.formats.table import WRITERS
-from detection.data.formats.writing import Splits, UniqueStems
+from detection.data.formats.writing import Place, Splits, UniqueStems
 from detection.utils import console
+from detection.utils.privacy import copy_photo
 from detection.utils.storage import atomic
 
 
@@ -23,12 +24,22 @@ def splits_to_write(dataset: Dataset) -> dict[str, list[Record]]:
     return splits
 
 
-def write_dataset(splits: Splits, class_names: Sequence[str], target: str, output: Path) -> None:
-    """Write the splits as `target`. `output` appears whole or not at all."""
+def write_dataset(
+    splits: Splits,
+    class_names: Sequence[str],
+    target: str,
+    output: Path,
+    *,
+    place: Place = copy_photo,
+    marks: Sequence[str] = (),
+) -> None:
+    """Write the splits as `target`, with empty files named `marks`. `output` appears whole or not at all."""
     names = UniqueStems(["annotations", "images"])
     splits = {names.take(name): members for name, members in splits.items()}
     with atomic(output) as draft:
-        WRITERS[target].dataset(splits, class_names, draft)
+        WRITERS[target].dataset(splits, class_names, draft, place)
+        for mark in marks:
+            (draft / mark).touch()
 
 
 def what_is_lost(splits: Splits, dataset: Dataset, target: str) -> list[str]:

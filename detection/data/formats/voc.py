@@ -22,6 +22,7 @@ from detection.data.formats.text import clean, decode_text, parse_flag, parse_nu
 from detection.data.formats.writing import (
     MODEL_MARK,
     Labelled,
+    Place,
     Splits,
     UniqueStems,
     Writer,
@@ -136,7 +137,8 @@ def _box(reading: Reading, element: Element, place: int) -> Box:
     if frames[0].tag == "robndbox":  # roLabelImg's, in radians
         corners = rotated_extent(numbers("cx", "cy"), numbers("w", "h"), math.degrees(*numbers("angle")))
     else:
-        x1, y1, x2, y2 = corners = tuple(np.subtract(numbers(*_CORNERS), (1, 1, 0, 0)))
+        left, top, right, bottom = numbers(*_CORNERS)
+        x1, y1, x2, y2 = corners = left - 1, top - 1, right, bottom
         if degrees := parse_number(fields.get("rotation", "").strip() or "0", "its rotation"):
             corners = rotated_extent(((x1 + x2) / 2, (y1 + y2) / 2), (x2 - x1, y2 - y1), degrees)
         if frames[0].findtext("angle") and any(numbers("angle")):
@@ -246,9 +248,9 @@ def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder:
         write_file(folder / f"{image.stem}.xml", xml_of(image, class_names))
 
 
-def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
+def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path, place: Place) -> None:
     records = list(dict.fromkeys(record for members in splits.values() for record in members))
-    images = copy_images(records, folder / "JPEGImages", UniqueStems())
+    images = copy_images(records, folder / "JPEGImages", UniqueStems(), place)
     write_labels(images, class_names, folder / "Annotations")
     # CVAT's importer knows only VOC's own 20 classes without this.
     write_file(folder / CLASSES_FILE, json.dumps({"labels": list(class_names)}))

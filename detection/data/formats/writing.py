@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,10 +14,10 @@ from detection.data.formats.text import clean
 from detection.utils import console
 from detection.utils.boxes import Size
 from detection.utils.errors import InputError
-from detection.utils.privacy import copy_photo
 from eval.instances import Instances
 
 Splits = Mapping[str, Sequence[Record]]
+Place = Callable[[Path, Path], None]  # puts a photo where the dataset has it
 MODEL_MARK = "model-labelled"  # how a label file's note on its origin begins, where no person has checked it
 YOLO_LISTS = ("classes", "labels", "names")  # the stems of text files that are read as the list of classes
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]|^[.#~\s]|\s$')
@@ -50,7 +51,7 @@ LabelWriter = Callable[[Sequence[Labelled], Sequence[str], Path], None]
 class Writer(NamedTuple):
     """Writes a whole dataset."""
 
-    dataset: Callable[[Splits, Sequence[str], Path], None]  # with the class names, into a folder of the usual layout
+    dataset: Callable[[Splits, Sequence[str], Path, Place], None]  # with the class names, into a folder
     losses: Mapping[str, str]  # what it cannot hold, by the names in `convert.what_is_lost`; {} is for the count
 
 
@@ -70,16 +71,23 @@ class UniqueStems:
         return stem
 
 
-def copy_images(records: Sequence[Record], folder: Path, stems: UniqueStems) -> list[Labelled]:
+def copy_images(records: Sequence[Record], folder: Path, stems: UniqueStems, place: Place) -> list[Labelled]:
     folder.mkdir(parents=True, exist_ok=True)
     images = []
     for record in console.progress(records, folder.name):
         suffix = suffix_of(record.name)
         file_name = stems.take(record.stem) + (suffix if suffix in IMAGE_SUFFIXES else ".jpg")
-        copy_photo(Path(record.path or record.name), folder / file_name)
+        place(Path(record.path or record.name), folder / file_name)
         model = "a model" if record.model_labelled else ""
         images.append(Labelled(file_name, record.size or Size(0, 0), record.targets, model))
     return images
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:  # such as on exFAT
+        shutil.copy(source, target)
 
 
 def refuse_unwritable(class_names: Sequence[str], target: str) -> None:

@@ -19,6 +19,7 @@ from detection.data.formats.writing import (
     MODEL_MARK,
     YOLO_LISTS,
     Labelled,
+    Place,
     Splits,
     UniqueStems,
     Writer,
@@ -254,10 +255,12 @@ def _read_list(reading: Reading, path: str, split: str) -> list[str]:
 
 
 def rows_of(image: Labelled) -> str:
-    truth = image.truth[~image.truth.iscrowd]
-    low, high = truth.boxes[:, :2] / image.size, truth.boxes[:, 2:] / image.size
-    rows = zip(truth.labels, np.hstack([(low + high) / 2, high - low]), strict=True)
-    return "".join(f"{label} {' '.join(f'{value:.7f}' for value in box)}\n" for label, box in rows)
+    truth, fractions = image.truth, image.truth.boxes / (image.size * 2)
+    return "".join(
+        f"{label} {(x1 + x2) / 2:.7f} {(y1 + y2) / 2:.7f} {x2 - x1:.7f} {y2 - y1:.7f}\n"
+        for label, (x1, y1, x2, y2), iscrowd in zip(truth.labels, fractions.tolist(), truth.iscrowd, strict=True)
+        if not iscrowd
+    )
 
 
 def _write_rows(images: Sequence[Labelled], folder: Path) -> None:
@@ -273,10 +276,10 @@ def write_labels(images: Sequence[Labelled], class_names: Sequence[str], folder:
     write_file(folder / "classes.txt", "".join(f"{name}\n" for name in class_names))
 
 
-def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path) -> None:
+def _write_dataset(splits: Splits, class_names: Sequence[str], folder: Path, place: Place) -> None:
     for split, records in splits.items():
         stems = UniqueStems(YOLO_LISTS)
-        _write_rows(copy_images(records, folder / "images" / split, stems), folder / "labels" / split)
+        _write_rows(copy_images(records, folder / "images" / split, stems, place), folder / "labels" / split)
     settings: dict[str, object] = {split: f"images/{split}" for split in splits}
     settings["names"] = dict(enumerate(class_names))
     write_file(folder / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
