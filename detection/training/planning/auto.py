@@ -1,6 +1,6 @@
 """`--preset auto`: the model, the image size and the length that suit the data, the machine and the time.
 
-docs/benchmarks.md has the measurement behind each rule.
+docs/benchmarks.md has the measurement behind each rule for a CPU.
 """
 
 import math
@@ -15,17 +15,23 @@ from detection.config.presets import PRESETS
 from detection.data.batches.sizes import choose_image_size
 from detection.data.checks.advice import box_sides
 from detection.data.dataset import Record, class_counts
-from detection.training.planning.budget import GMACS_OF_THE_REST, Budget
+from detection.training.planning.budget import (
+    FEWEST_EPOCHS,
+    GMACS_OF_THE_REST,
+    MOST_EPOCHS,
+    SIDE_STEP,
+    SMALLEST_SIDE,
+    Budget,
+)
 from detection.training.planning.machine import Machine
 from detection.utils import console
 
-_SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE, _SIDE_STEP = 256, 320, 640, 32  # of the input
+_USUAL_SIDE, _LARGEST_SIDE = 320, 640  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
 _FEW_IMAGES, _MANY_CLASSES = 200, 3
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
 _FROZEN_PASSES = 3  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
 _MINUTES_WITHOUT_LIMIT, _FOR_IMAGES = 10, 800  # and more in proportion for more images
-_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 50
 
 
 class AutoChoice(NamedTuple):
@@ -50,12 +56,12 @@ def choose(options: Options, train: Sequence[Record], class_count: int, machine:
     if why_balanced := _what_speaks_for_balanced(options, train, class_count):
         backbone = PRESETS["balanced"].options["backbone"]
         pixels = budget.pixels(_FROZEN_PASSES * (backbone_spec(backbone).gmacs or 0))
-        if math.prod(choose_image_size(train, options.image_size, _SMALLEST_SIDE)) > pixels:
+        if math.prod(choose_image_size(train, options.image_size, SMALLEST_SIDE)) > pixels:
             why_fast = "there is no time for a larger model"
         elif not machine.can_get_weights(backbone):
             why_fast = "the weights of balanced cannot be downloaded"
         else:
-            return AutoChoice("balanced", why_balanced, _side_for_objects(train, pixels, _SMALLEST_SIDE))
+            return AutoChoice("balanced", why_balanced, _side_for_objects(train, pixels, SMALLEST_SIDE))
 
     pixels = budget.pixels(GMACS_OF_THE_REST)
     side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
@@ -64,7 +70,7 @@ def choose(options: Options, train: Sequence[Record], class_count: int, machine:
     if options.time_limit or options.tile:
         return AutoChoice("fast", why_fast, side)
     passes = pixels / math.prod(choose_image_size(train, options.image_size or side))
-    return AutoChoice("fast", why_fast, side, int(np.clip(passes, _FEWEST_EPOCHS, _MOST_EPOCHS)))
+    return AutoChoice("fast", why_fast, side, int(np.clip(passes, FEWEST_EPOCHS, MOST_EPOCHS)))
 
 
 def _what_speaks_for_balanced(options: Options, train: Sequence[Record], class_count: int) -> str:
@@ -83,7 +89,7 @@ def _side_for_objects(train: Sequence[Record], most_pixels: float, at_least: int
     sides = box_sides(train, usual)
     wanted = _LARGE_OBJECT / max(np.median(sides), 1) if len(sides) else 1
     scale = min(max(wanted, 1), math.sqrt(most_pixels / math.prod(usual)))
-    side = int(max(usual) * scale) // _SIDE_STEP * _SIDE_STEP
+    side = int(max(usual) * scale) // SIDE_STEP * SIDE_STEP
     return _long_side(train, min(max(side, at_least), _LARGEST_SIDE))
 
 

@@ -13,6 +13,10 @@ _MEASURED_AT = 224**2  # the pixels that a backbone's multiply-adds are given fo
 FORWARD_PASSES_A_STEP = 2.6  # with the first stages frozen
 GMACS_OF_THE_REST = 1.0  # a step of the neck, the head, a light backbone and the loader takes as long as so many
 
+# What a budget may choose from: the input's long side, and the epochs of a run without a time limit.
+SMALLEST_SIDE, SIDE_STEP = 256, 32
+FEWEST_EPOCHS, MOST_EPOCHS = 12, 50
+
 
 class Budget(NamedTuple):
     """The billions of multiply-adds that there is time for, for each training image."""

@@ -19,7 +19,15 @@ from detection.data.checks.mirroring import are_characters, mirror_images, mirro
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.sample import SAMPLE_EPOCHS
 from detection.training.planning import auto
-from detection.training.planning.budget import FORWARD_PASSES_A_STEP, GMACS_OF_THE_REST, Budget
+from detection.training.planning.budget import (
+    FEWEST_EPOCHS,
+    FORWARD_PASSES_A_STEP,
+    GMACS_OF_THE_REST,
+    MOST_EPOCHS,
+    SIDE_STEP,
+    SMALLEST_SIDE,
+    Budget,
+)
 from detection.training.planning.machine import Machine
 from detection.training.planning.request import Request
 from detection.utils.boxes import Size
@@ -32,14 +40,13 @@ _TRAINING_IMAGES_FOR_ONE_VALIDATED, _VALIDATED_A_MINUTE, _LEAST_VALIDATED = 12, 
 _PASSES_WORTH_TRAINING = 10
 # A frozen backbone is to see each image so often, in this share of the time. More pixels gain more than more views.
 _VIEWS, _VIEWS_SHARE = 1.5, 0.4
-_SMALLEST_SIDE, _LAST_RESORT_SIDE, _SIDE_STEP = 256, 128, 32
+_LAST_RESORT_SIDE = 128
 _FIRST_PASS_SHARE = 0.65
 
 _WANTED_SIDE, _LARGEST_UNTILED_SIDE = 12, 1024  # of the median object at the input, and of the input
 
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
 _STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
-_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 50
 _FROM_SCRATCH = 3  # times as many epochs
 # While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
 _PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 3, 5
@@ -114,7 +121,7 @@ def _see_small_objects(options: Options, data: DataFacts, machine: Machine) -> I
     sides, native_sides = box_sides(data.train, canvas), box_sides(data.train)
     if not len(sides) or (side := np.median(sides)) >= SMALL_SIDE or (native := np.median(native_sides)) <= 1.25 * side:
         return
-    needed = math.ceil(max(canvas) * min(_WANTED_SIDE, native) / side / _SIDE_STEP) * _SIDE_STEP
+    needed = math.ceil(max(canvas) * min(_WANTED_SIDE, native) / side / SIDE_STEP) * SIDE_STEP
     reason = f"At {canvas}, most objects would be under {SMALL_SIDE} px, so the run"
     if needed <= _LARGEST_UNTILED_SIDE:
         yield Choice({"image_size": str(needed)}, f"{reason} takes --image-size {needed}.")
@@ -156,17 +163,16 @@ def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) ->
     if options.preset or options.trainable_stages or options.views is not None or options.epochs or options.tile:
         return
     canvas = choose_image_size(data.train, options.image_size)
-    pixels_an_image = Budget.of(options.time_limit, len(data.train), options, machine).pixels(
-        gmacs
-    )  # in forward passes
+    budget = Budget.of(options.time_limit, len(data.train), options, machine)
+    pixels_an_image = budget.pixels(gmacs)  # in forward passes
     if pixels_an_image >= _PASSES_WORTH_TRAINING * FORWARD_PASSES_A_STEP * math.prod(canvas):
         return
     values: dict[str, Any] = {"freeze_backbone": True}
     if not options.image_size:
         # A frozen backbone skips the padding.
         shape = np.mean([min(record.size) / max(record.size) for record in data.train if record.size] or [1])
-        side = math.sqrt(pixels_an_image * _VIEWS_SHARE / _VIEWS / shape) // _SIDE_STEP * _SIDE_STEP
-        values["image_size"] = str(min(max(canvas), max(_SMALLEST_SIDE, int(side))))
+        side = math.sqrt(pixels_an_image * _VIEWS_SHARE / _VIEWS / shape) // SIDE_STEP * SIDE_STEP
+        values["image_size"] = str(min(max(canvas), max(SMALLEST_SIDE, int(side))))
     yield Choice(
         values,
         f"{options.time_limit:g} min is too short to train {options.backbone} on these images here, so it stays "
@@ -182,9 +188,9 @@ def _reach_every_image(options: Options, data: DataFacts, machine: Machine) -> I
     cost = (backbone_spec(options.backbone).gmacs or 0) * (1 if options.freeze_backbone else FORWARD_PASSES_A_STEP)
     budget = Budget.of(options.time_limit, len(data.train), options, machine)
     pixels = budget.pixels(cost + GMACS_OF_THE_REST) * _FIRST_PASS_SHARE
-    side = max(_LAST_RESORT_SIDE, int(max(canvas) * math.sqrt(pixels / math.prod(canvas))) // _SIDE_STEP * _SIDE_STEP)
+    side = max(_LAST_RESORT_SIDE, int(max(canvas) * math.sqrt(pixels / math.prod(canvas))) // SIDE_STEP * SIDE_STEP)
     if len(sides := box_sides(data.train, canvas)):  # it is no use to see every image, but none of its objects
-        side = max(side, math.ceil(max(canvas) * SMALL_SIDE / max(np.median(sides), 1) / _SIDE_STEP) * _SIDE_STEP)
+        side = max(side, math.ceil(max(canvas) * SMALL_SIDE / max(np.median(sides), 1) / SIDE_STEP) * SIDE_STEP)
     if side < max(canvas):
         reason = f"To get through every image in {options.time_limit:g} min, the run takes --image-size {side}."
         yield Choice({"image_size": str(side)}, reason)
@@ -237,7 +243,7 @@ def _completed(options: Options, data: DataFacts, machine: Machine) -> Config:
 
 def _default_epochs(options: Options, images: int, *, is_sample: bool) -> int:
     to_see = _STEPS_TO_TAKE * min(max(options.batch_size, _BASE_BATCH), 4 * _BASE_BATCH)
-    epochs = SAMPLE_EPOCHS if is_sample else min(max(round(to_see / images), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    epochs = SAMPLE_EPOCHS if is_sample else min(max(round(to_see / images), FEWEST_EPOCHS), MOST_EPOCHS)
     return math.ceil(epochs * preset_named(options.preset).length * (_FROM_SCRATCH if options.weights == "none" else 1))
 
 
