@@ -4,7 +4,9 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import keras
 import numpy as np
 import onnx
 import tensorflow as tf
@@ -27,7 +29,7 @@ def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]
     is_tiled = card.export and card.export.merged_detections
     quantize, blocks = card.export and card.export.quantize, Subgraphs()
     replace_blocks = partial(with_blocks_replaced, replacement=blocks.same_shape_placeholder, int8=quantize == "int8")
-    network = map_graphs(source.network, replace_blocks)
+    network = map_graphs(map_graphs(source.network, replace_blocks), _with_rescaling_by_rows)
     model = blocks.convert(serving_module(PredictionModel(network, card), card.tile if is_tiled else None).serve)
     _modernize_resizes(model.graph)
     _replace_erfc(model.graph)
@@ -38,6 +40,26 @@ def write(source: PredictionModel, path: Path, calibration: Sequence[np.ndarray]
     model = _within_tiling(model, card) if is_tiled else model
     model.metadata_props.add(key=CARD_KEY, value=card.to_json())
     onnx.save(model, path)
+
+
+def _with_rescaling_by_rows(graph: keras.Model) -> keras.Model:
+    """ONNX Runtime is so slow at broadcasting over three channels that this took a sixth of the time of `fast`."""
+
+    def rescale(images: Any, scale: np.ndarray, offset: np.ndarray) -> Any:
+        shape = [size or tf.shape(images)[axis] for axis, size in enumerate(images.shape)]
+        rows = tf.reshape(images, (-1, 3 * shape[2]))
+        return tf.reshape(rows * tf.tile(scale, [shape[2]]) + tf.tile(offset, [shape[2]]), shape)
+
+    def clone(layer: Any) -> Any:
+        if layer not in by_channel:
+            return layer
+        scale, offset = np.broadcast_arrays(np.float32(layer.scale), np.float32(layer.offset))
+        by_rows = partial(rescale, scale=scale, offset=offset)
+        return keras.layers.Lambda(by_rows, lambda shape: shape, dtype="float32", name=layer.name)
+
+    rescalings = (layer for layer in graph.layers if isinstance(layer, keras.layers.Rescaling))
+    by_channel = [layer for layer in rescalings if np.shape(layer.offset) == (3,)]
+    return keras.models.clone_model(graph, clone_function=clone) if by_channel else graph
 
 
 def _within_tiling(detector: onnx.ModelProto, card: Card) -> onnx.ModelProto:
