@@ -35,11 +35,15 @@ def classification_loss(
     target_scores = ops.segment_max(ops.reshape(assignment.quality, (-1,)), slots, ops.size(logits))
     target_scores = ops.reshape(ops.relu(target_scores), ops.shape(logits))
 
-    weights = ops.square(ops.sigmoid(logits) - target_scores) if focal else _varifocal_weights(logits, target_scores)
+    softplus = ops.softplus(logits)
+    if focal:
+        weights = ops.square(ops.sigmoid(logits) - target_scores)
+    else:
+        weights = _varifocal_weights(ops.stop_gradient(logits - softplus), target_scores)
     is_object = ops.any(target_scores > 0, axis=-1)
     if "labelled" in targets:  # a labelled object is of no other class, but the background may hide any
         weights *= ops.where(is_object[..., None], 1.0, ops.cast(targets["labelled"], "float32")[:, None])
-    by_point = ops.sum(weights * (ops.softplus(logits) - logits * target_scores), axis=-1)
+    by_point = ops.sum(weights * (softplus - logits * target_scores), axis=-1)
     valid_mask = ops.logical_or(is_object, ops.logical_not(_ignored_points(targets["ignored"], levels)))
     return ops.sum(by_point * ops.cast(valid_mask, "float32"))
 
@@ -71,9 +75,9 @@ def _take(values: Any, points: Any) -> Any:
     return ops.take(ops.reshape(values, (-1, values.shape[-1])), points, axis=0)
 
 
-def _varifocal_weights(logits: Any, target_scores: Any) -> Any:
+def _varifocal_weights(log_scores: Any, target_scores: Any) -> Any:
     """Only easy background is turned down. A focal loss does that to positives too, which then learn slowly."""
-    return ops.where(target_scores > 0, 1.0, ops.exp(_BACKGROUND_POWER * ops.log_sigmoid(ops.stop_gradient(logits))))
+    return ops.where(target_scores > 0, 1.0, ops.exp(_BACKGROUND_POWER * log_scores))
 
 
 def _true_distances(boxes: Any, points: Any, levels: Sequence[Level]) -> Any:
