@@ -23,8 +23,10 @@ from detection.utils.boxes import Size
 
 _SPEC = CATALOG[FAST.backbone]
 _FIRST_VIEWS = {"imagenet": 10**6, "coco": 10**7}  # those below are left to `balanced`
-_SIDES = (224, 320, 256, 224, 320, 256, 224, 320, 256, 384)  # of the canvas, step by step
-_RATE, _BACKBONE_MULTIPLIER = 2e-3, 0.2
+# The canvas' side, step by step. Small views are cheap, and the sizes in use are learnt at the end.
+_EARLY_SIDES, _LATE_SIDES = (192, 224, 192, 256), (224, 256, 320, 256, 224, 320, 256, 384)
+_EARLY_SHARE = 0.75
+_RATE, _BACKBONE_MULTIPLIER = 1.5e-3, 0.1
 
 
 def build(start: str, class_count: int) -> DenseDetector:
@@ -35,6 +37,8 @@ def build(start: str, class_count: int) -> DenseDetector:
         load_fasts_head(network)
     for layer in _SPEC.first_stages(network.backbone, _SPEC.frozen_stages):
         layer.trainable = False
+    for name in _SPEC.frozen_layers:
+        network.backbone.get_layer(name).trainable = False
     return network
 
 
@@ -45,7 +49,7 @@ def save(network: DenseDetector) -> None:
         names = [f"{key}.weight", *(f"{mobilenetv4.norm_key(key)}.{each}" for each in mobilenetv4.NORM_TENSORS)]
         layer = network.backbone.get_layer(mobilenetv4.layer_name(key))
         kernel, *norm = (published[name] for name in names)
-        if layer.trainable:
+        if not layer.use_bias:  # else its batch norm was folded into it, and it is unchanged
             kernel = layer.get_weights()[0].transpose((2, 3, 0, 1) if ".dw_" in key else (3, 2, 0, 1))
             norm = network.backbone.get_layer(f"{layer.name}_norm").get_weights()
         tensors |= dict(zip(names, [np.ascontiguousarray(kernel, np.float16), *norm], strict=True))
@@ -55,7 +59,8 @@ def save(network: DenseDetector) -> None:
 
 def main(photos: Photos, folder: Path, steps: int, start: str) -> None:
     def batch_at(step: int) -> TrainingBatch:
-        first, side = _FIRST_VIEWS[start] + step * BATCH_SIZE, _SIDES[step % len(_SIDES)]
+        sides = _EARLY_SIDES if step < _EARLY_SHARE * steps else _LATE_SIDES
+        first, side = _FIRST_VIEWS[start] + step * BATCH_SIZE, sides[step % len(sides)]
         return photos.batch(range(first, first + BATCH_SIZE), Size(side, side))
 
     network = build(start, photos.class_count)
