@@ -83,8 +83,8 @@ def fit(
     trainees: dict[tuple, Trainee] = {}  # the loss needs fixed shapes, and Keras would trace one model for all sizes
     tracing = threading.Lock()
 
-    def train_on(step: int) -> float:
-        batch = batch_at(step)
+    def train_on(numbered: tuple[int, TrainingBatch]) -> float:
+        step, batch = numbered
         optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE)
         with tracing:
             if (shape := batch.targets["ignored"].shape) not in trainees:
@@ -94,8 +94,9 @@ def fit(
         return trainees[shape].train_on_batch(*batch)
 
     first, losses, began = int(optimizer.iterations), [], time.monotonic()
+    batches = enumerate(map_ahead(batch_at, range(first, steps)), first)
     with _fastest_precision():
-        for done, loss in enumerate(map_ahead(train_on, range(first, steps), STEPS_AT_ONCE), first + 1):
+        for done, loss in enumerate(map_ahead(train_on, batches, STEPS_AT_ONCE), first + 1):
             losses.append(loss)
             if done % _SAVE_EVERY == 0 or done == steps:
                 checkpoint.save()
