@@ -8,7 +8,6 @@ so run this again after fast.py.
 
 import itertools
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -78,12 +77,8 @@ def main(views: Views, folder: Path, steps: int) -> None:
     save_file({"scales": scales}, CHANNEL_SCALES)
     network, stream = build(scales, views.photos.class_count), views.shuffled()
 
-    reading = threading.Lock()
-
     def next_batch(step: int) -> TrainingBatch:
-        with reading:
-            chosen = list(itertools.islice(stream, BATCH_SIZE))
-        maps, targets = keras.tree.map_structure(lambda *rows: np.stack(rows), *chosen)
+        maps, targets = keras.tree.map_structure(lambda *rows: np.stack(rows), *itertools.islice(stream, BATCH_SIZE))
         maps[1] *= scales
         return TrainingBatch(maps, targets)
 

@@ -1,15 +1,14 @@
 """What the two pretrained detectors share: their neck and head, and a training loop that can be resumed."""
 
-import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-from _backend import STEPS_AT_ONCE
 from keras import ops
 from photos import OBJECT
 
@@ -29,7 +28,7 @@ BALANCED = ModelOptions(backbone="dinov2_hybrid", weights="lvd142m")
 BATCH_SIZE = 16
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.7  # of the steps. The rate is constant before, so a run can be lengthened until then
-_SAVE_EVERY = 200
+_SAVE_EVERY = 100
 
 
 def load_fasts_head(network: DenseDetector) -> None:
@@ -80,28 +79,22 @@ def fit(
     checkpoint = Checkpoint(folder, network, optimizer)
     checkpoint.restore()
 
-    trainees: dict[tuple, Trainee] = {}  # the loss needs fixed shapes, and Keras would trace one model for all sizes
-    tracing = threading.Lock()
-
-    def train_on(numbered: tuple[int, TrainingBatch]) -> float:
-        step, batch = numbered
-        optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE)
-        with tracing:
-            if (shape := batch.targets["ignored"].shape) not in trainees:
-                trainees[shape] = Trainee(network)
-                trainees[shape].compile(optimizer=optimizer)
-                return trainees[shape].train_on_batch(*batch)
-        return trainees[shape].train_on_batch(*batch)
+    @cache
+    def trainee_for(shapes: tuple) -> Trainee:
+        """The loss needs fixed shapes, and Keras would trace one model for all sizes."""
+        model = Trainee(network)
+        model.compile(optimizer=optimizer)
+        return model
 
     first, losses, began = int(optimizer.iterations), [], time.monotonic()
-    batches = enumerate(map_ahead(batch_at, range(first, steps)), first)
-    with _fastest_precision():
-        for done, loss in enumerate(map_ahead(train_on, batches, STEPS_AT_ONCE), first + 1):
-            losses.append(loss)
-            if done % _SAVE_EVERY == 0 or done == steps:
-                checkpoint.save()
-                print(f"step {done}, {(time.monotonic() - began) / 60:.1f} min, loss {np.mean(losses):.3f}", flush=True)
-                losses.clear()
+    for step, batch in enumerate(map_ahead(batch_at, range(first, steps), 1), first):
+        optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE)
+        with _fastest_precision():
+            losses.append(trainee_for(batch.targets["ignored"].shape).train_on_batch(*batch))
+        if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:
+            checkpoint.save()
+            print(f"step {step + 1}, {(time.monotonic() - began) / 60:.1f} min, loss {np.mean(losses):.3f}", flush=True)
+            losses.clear()
 
 
 def _fastest_precision() -> AbstractContextManager[None]:
