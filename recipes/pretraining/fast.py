@@ -23,10 +23,8 @@ from detection.utils.boxes import Size
 
 _SPEC = CATALOG[FAST.backbone]
 _FIRST_VIEWS = {"imagenet": 10**6, "coco": 10**7}  # those below are left to `balanced`
-# The canvas' side, step by step. Small views are cheap, and the sizes in use are learnt at the end.
-_EARLY_SIDES, _LATE_SIDES = (192, 224, 192, 256), (224, 256, 320, 256, 224, 320, 256, 384)
-_EARLY_SHARE = 0.75
-_RATE, _BACKBONE_MULTIPLIER = 1.5e-3, 0.1
+_SIDES = (224, 320, 256, 224, 320, 256, 224, 320, 256, 384)  # of the canvas, step by step
+_RATE, _BACKBONE_MULTIPLIER = 2e-3, 0.2
 
 
 def build(start: str, class_count: int) -> DenseDetector:
@@ -59,8 +57,7 @@ def save(network: DenseDetector) -> None:
 
 def main(photos: Photos, folder: Path, steps: int, start: str) -> None:
     def batch_at(step: int) -> TrainingBatch:
-        sides = _EARLY_SIDES if step < _EARLY_SHARE * steps else _LATE_SIDES
-        first, side = _FIRST_VIEWS[start] + step * BATCH_SIZE, sides[step % len(sides)]
+        first, side = _FIRST_VIEWS[start] + step * BATCH_SIZE, _SIDES[step % len(_SIDES)]
         return photos.batch(range(first, first + BATCH_SIZE), Size(side, side))
 
     network = build(start, photos.class_count)

@@ -27,7 +27,7 @@ FAST = ModelOptions(backbone="mobilenetv4_small", weights="coco")
 BALANCED = ModelOptions(backbone="dinov2_hybrid", weights="lvd142m")
 BATCH_SIZE = 16
 _WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.7  # of the steps. The rate is constant before, so a run can be lengthened until then
+_DECAY_SHARE = 0.3  # of the steps. The rate is constant before, so a run can be lengthened until then
 _SAVE_EVERY = 100
 
 
@@ -88,7 +88,8 @@ def fit(
 
     first, losses, began = int(optimizer.iterations), [], time.monotonic()
     for step, batch in enumerate(map_ahead(batch_at, range(first, steps), 1), first):
-        optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1, (1 - step / steps) / _DECAY_SHARE)
+        decayed = max(0, 1 - (1 - step / steps) / _DECAY_SHARE) ** 0.5  # quick at first, as in Hägele et al. 2024
+        optimizer.learning_rate = rate * min((step + 1) / _WARM_UP_STEPS, 1 - decayed)
         with _fastest_precision():
             losses.append(trainee_for(batch.targets["ignored"].shape).train_on_batch(*batch))
         if (step + 1) % _SAVE_EVERY == 0 or step + 1 == steps:

@@ -1,7 +1,6 @@
 """The packed photos that the pretrained detectors learn from, and their augmented views."""
 
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 
 import cv2
@@ -14,11 +13,9 @@ from detection.data.batches.training import TrainingBatch, stacked
 from detection.utils.boxes import Size, size_of
 from eval.instances import Instances
 
-cv2.setNumThreads(1)  # the other cores have steps to take
-
 CANVAS = Size(256, 256)
 OBJECT = len(COCO_CLASSES)  # the label that every box has besides its own. The other domains' classes follow it
-OTHER_DOMAINS_SHARE = 0.2  # of the views
+OTHER_DOMAINS_SHARE = 0.3  # of the views
 _EVERYDAY_SOURCES = 2  # COCO and VOC come first
 _MOSAIC_SHARE = 0.6
 _MOST_BOXES = 48
@@ -34,7 +31,6 @@ class Photos:
     def __init__(self, file: Path, other_domains_share: float = OTHER_DOMAINS_SHARE) -> None:
         arrays = load_file(file)
         self._jpegs = _split(arrays["jpegs"], arrays["jpeg_sizes"])
-        self._image = cache(self._decoded)  # 11 GB in the end, but decoding is half the cost of a view
         self._boxes = _split(arrays["boxes"], arrays["box_counts"])
         self._labels = _split(arrays["labels"], arrays["box_counts"])
         self._difficult = _split(arrays["difficult"], arrays["box_counts"])
@@ -69,11 +65,8 @@ class Photos:
         as_objects = instances.relabelled(np.full(self.class_count, OBJECT))
         return Sample(image, Instances.concatenate([instances, as_objects])), source
 
-    def _decoded(self, index: int) -> np.ndarray:
-        return cv2.imdecode(self._jpegs[index], cv2.IMREAD_COLOR_RGB)
-
     def _scaled(self, index: int, long_side: float) -> Sample:
-        image = self._image(index)
+        image = cv2.imdecode(self._jpegs[index], cv2.IMREAD_COLOR_RGB)
         scale = long_side / max(image.shape)
         if image.shape[0] == image.shape[1]:
             scale *= _SQUARE_SCALE
