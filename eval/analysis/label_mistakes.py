@@ -1,15 +1,16 @@
 """Labels that a model's detections speak against, the likeliest mistakes first.
 
 The model is believed only as far as it is right on the other boxes of that class, so one that cannot find a class
-accuses none of it.
+accuses none of it. Its doubts weigh more where a class is odd among the others of its image.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from eval.analysis.company import Company
 from eval.geometry import area, intersection, iou
 from eval.instances import Instances
 from eval.types import ImageResult
@@ -22,7 +23,8 @@ _PEERS = 60  # so many boxes of a class, the nearest in size, show how well it i
 # The rest were chosen on spoilt training labels of chess and aquarium: see benchmarks/suspects.py.
 _SCORE_BAND, _PRIOR_DETECTIONS = (0.7, 1.2), 3
 _TRACE_MARGIN, _EVEN_SHARE = 0.05, 0.6
-_DISCOUNT, _MISSING_WEIGHT = 0.7, 1.1
+_DISCOUNT, _MISSING_WEIGHT = 0.7, 0.9
+_CLEAR_TRACE, _ODD = 0.7, 3
 
 
 class Suggestion(NamedTuple):
@@ -51,8 +53,9 @@ class _Evidence(NamedTuple):
 def find_mistakes(results: Sequence[ImageResult]) -> list[Mistake]:
     """Boxes may be in pixels or in fractions of their image."""
     evidence = [_weigh(result) for result in results]
-    record = _TrackRecord(evidence)
-    found = [mistake for image, each in enumerate(evidence) for mistake in _mistakes_in(image, each, record)]
+    record, found = _TrackRecord(evidence), list[Mistake]()
+    for image, (each, oddities) in enumerate(zip(evidence, _oddities(evidence), strict=True)):
+        found += _mistakes_in(image, each, record, oddities)
     return sorted((each for each in found if each.likelihood >= _LEAST_LIKELIHOOD), key=lambda each: -each.likelihood)
 
 
@@ -67,6 +70,26 @@ def _weigh(result: ImageResult) -> _Evidence:
     strays = found[np.flatnonzero(matters & (best < _SAME_OBJECT_IOU) & ~in_crowd)]
     is_double = np.tril(iou(strays.boxes, strays.boxes) > _SAME_OBJECT_IOU, -1).any(axis=1)
     return _Evidence(truth, support, traces, strays[np.flatnonzero(~is_double)])
+
+
+def _oddities(evidence: Sequence[_Evidence]) -> list[np.ndarray]:
+    """Return for each image's boxes by how much their company raises the odds of a mistake.
+
+    In everyday photos odd company is mostly true. So it counts only as far as the model disputes odd boxes more often.
+    """
+    company = Company([each.truth.labels for each in evidence])
+    oddities = [company.oddities(each.truth.labels) for each in evidence]
+    is_odd = np.concatenate([[], *oddities]) >= _ODD
+    disputed = np.concatenate([[], *map(_is_disputed, evidence)])
+    odd_odds = disputed[is_odd].sum() / ((1 - disputed[is_odd]).sum() + 1)
+    usual_odds = (disputed[~is_odd].sum() + 1) / ((1 - disputed[~is_odd]).sum() + 1)
+    return [np.clip(each**2, 1, max(odd_odds / usual_odds, 1)) for each in oddities]
+
+
+def _is_disputed(evidence: _Evidence) -> np.ndarray:
+    truth, support, _, strays = evidence
+    is_rival = (iou(strays.boxes, truth.boxes) >= _SAME_OBJECT_IOU) & (strays.scores[:, None] > support / 2)
+    return is_rival.any(axis=0)
 
 
 class _TrackRecord:
@@ -98,10 +121,11 @@ class _TrackRecord:
         if (usual := peers[len(peers) // 2]) <= max(trace, _TRACE_MARGIN):
             return 0
         share_as_poor = (np.count_nonzero(peers <= trace + _TRACE_MARGIN) - 1) / len(peers)
-        return float(_EVEN_SHARE / (_EVEN_SHARE + share_as_poor) * (1 - trace / usual))
+        clarity = min(1, usual / _CLEAR_TRACE) ** 0.5  # what is found only faintly is often not found at all
+        return float(_EVEN_SHARE / (_EVEN_SHARE + share_as_poor) * (1 - trace / usual) * clarity)
 
 
-def _mistakes_in(image: int, evidence: _Evidence, record: _TrackRecord) -> Iterator[Mistake]:
+def _mistakes_in(image: int, evidence: _Evidence, record: _TrackRecord, oddities: np.ndarray) -> Iterator[Mistake]:
     truth, support, traces, strays = evidence
     overlaps, sizes, stray_sizes = iou(strays.boxes, truth.boxes), area(truth.boxes), area(strays.boxes)[:, None]
     trust = np.array([record.precision(*each) for each in zip(strays.labels.tolist(), strays.scores, strict=True)])
@@ -109,13 +133,16 @@ def _mistakes_in(image: int, evidence: _Evidence, record: _TrackRecord) -> Itera
     # A stray detection is a box's rival if it names that object otherwise, or finds its class right beside it.
     is_same_class = strays.labels[:, None] == truth.labels
     is_beside = is_same_class & (overlaps >= _TOUCHING_IOU) & (stray_sizes > sizes / 2) & (stray_sizes < 2 * sizes)
-    is_rival = (is_beside | (overlaps >= _SAME_OBJECT_IOU)) & (strays.scores[:, None] > support)
-    cases = is_rival * trust[:, None] * (1 - _DISCOUNT * support / strays.scores[:, None])
+    weights = np.where(is_same_class, 1, oddities)
+    strengths = strays.scores[:, None] * weights
+    is_rival = (is_beside | (overlaps >= _SAME_OBJECT_IOU)) & (strengths > support)
+    cases = _with_odds_times(is_rival * trust[:, None] * (1 - _DISCOUNT * support / strengths), weights)
     is_explained = overlaps.max(axis=1, initial=0) >= _SAME_OBJECT_IOU
     for box in np.flatnonzero(~truth.ignored).tolist():
         # Where the model misses many boxes, the image is hard, and its labels are less in doubt.
         share_missed_too = (np.count_nonzero(traces <= 2 * traces[box] + _TRACE_MARGIN) - 1) / (len(truth) + 1)
-        doubt = record.surprise(int(truth.labels[box]), sizes[box], traces[box]) * (1 - _DISCOUNT * share_missed_too)
+        doubt = record.surprise(int(truth.labels[box]), sizes[box], traces[box]) * (1 - share_missed_too)
+        doubt = _with_odds_times(doubt, oddities[box])
         if cases[:, box].max(initial=0) > _LEAST_CASE:
             rival = int(cases[:, box].argmax())
             kind, is_explained[rival] = MISPLACED if is_same_class[rival, box] else WRONG_CLASS, True
@@ -130,6 +157,10 @@ def _mistakes_in(image: int, evidence: _Evidence, record: _TrackRecord) -> Itera
     likelihoods = _MISSING_WEIGHT * trust * (1 - _DISCOUNT * shared.max(axis=1, initial=0))
     for stray in np.flatnonzero(~is_explained).tolist():
         yield Mistake(float(likelihoods[stray]), image, MISSING, None, _suggestion(strays, stray))
+
+
+def _with_odds_times(likelihood: Any, factor: Any) -> Any:
+    return likelihood * factor / (1 + likelihood * (factor - 1))
 
 
 def _suggestion(found: Instances, index: int) -> Suggestion:

@@ -27,3 +27,24 @@ def test_each_kind_of_mistake_is_told_with_its_remedy():
 
 def test_a_model_accuses_no_box_of_a_class_that_it_cannot_find():
     assert not find_mistakes([ImageResult(TRUTH, FOUND[:1])] * 30)
+
+
+def test_a_wrong_class_that_the_model_has_learnt_is_given_away_by_its_company():
+    boxes = [[30 * n, 0, 30 * n + 20, 20] for n in range(6)]
+    schools = [
+        ImageResult(Instances.of(boxes, [label] * 6), Instances.detected(boxes, [0.8] * 6, [label] * 6))
+        for label in (0, 1) * 30
+    ]
+
+    def learnt(labels):
+        """The model names the last box as it is labelled, and less surely as the others."""
+        found = Instances.detected([*boxes, boxes[-1]], [*[0.8] * 6, 0.5], [*labels, 0])
+        return ImageResult(Instances.of(boxes, labels), found)
+
+    lone = [learnt([0, 0, 0, 0, 0, 1])] * 2
+    assert [(each.image, each.kind, each.box) for each in find_mistakes([*lone, *schools])] == [
+        (0, "wrong_class", 5),
+        (1, "wrong_class", 5),
+    ]
+    mixed = ImageResult(Instances.of(boxes, [0, 1] * 3), Instances.detected(boxes, [0.8] * 6, [0, 1] * 3))
+    assert not find_mistakes([*lone, *[mixed] * 60])
