@@ -38,10 +38,13 @@ class AdamWithHooks(keras.optimizers.Adam):
         return list(zip(self.after_all_reduce(gradients), variables, strict=True))
 
 
-def convert_partly_to_int8(converter: Any, float_nodes: Callable[[bytes], list[str]]) -> bytes:
-    """Calibrate and quantize in two stages, since the converter's public switches quantize every op or none."""
+def convert_partly_to_int8(converter: Any, limit: Callable[[bytes], tuple[bytes, list[str]]]) -> bytes:
+    """Calibrate and quantize in two stages, since the converter's public switches quantize every op or none.
+
+    `limit` takes the calibrated model, and returns the one to quantize and its nodes that stay float.
+    """
     from tensorflow.lite.python.convert import mlir_quantize
 
     converter._experimental_calibrate_only = True
-    calibrated = converter.convert()
-    return mlir_quantize(calibrated, denylisted_nodes=float_nodes(calibrated))
+    calibrated, float_nodes = limit(converter.convert())
+    return mlir_quantize(calibrated, denylisted_nodes=float_nodes)

@@ -140,7 +140,7 @@ def test_quantized_files_are_small_and_nearly_as_good(name, kind, share, overfit
         overlaps += fits.max(axis=1).tolist()
         changes += (got.scores[fits.argmax(axis=1)] - wanted.scores).tolist()
     assert len(overlaps) > 25
-    assert np.mean(overlaps) > 0.98
+    assert np.mean(overlaps) > 0.985
     assert np.abs(changes).mean() < 0.01
 
 
