@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from detection.backend.voting import VOTERS, Candidates, voted_boxes
 from detection.config.card import Card, ExportFacts
 from detection.utils.boxes import candidate_count, letterbox, resize_to_fit, size_of
 
@@ -38,12 +39,22 @@ def suppress(raw: dict[str, np.ndarray], card: Card, facts: ExportFacts) -> dict
         kept = non_max_suppression(np.hstack([low, high]), groups, facts.nms_threshold)[: card.max_detections]
         boxes[row, : len(kept)] = np.hstack([low, high])[kept]
         scores[row, : len(kept)], labels[row, : len(kept)] = all_scores[slots[kept]], classes[kept]
+    if card.box_voting:
+        boxes = voted_boxes(Candidates(boxes, scores, labels), _voters(raw), np)
     return {
         "boxes": boxes,
         "scores": scores,
         "labels": labels,
         "num_detections": (labels >= 0).sum(axis=1, dtype=np.int32),
     }
+
+
+def _voters(raw: dict[str, np.ndarray]) -> Candidates:
+    scores = raw["scores"].reshape(len(raw["scores"]), -1)
+    slots = np.argsort(-scores, axis=1)[:, :VOTERS]
+    points, labels = np.divmod(slots, raw["scores"].shape[2])
+    low, high = np.split(np.take_along_axis(raw["boxes"], points[..., None], axis=1).astype(np.float32), 2, axis=2)
+    return Candidates(np.dstack([low, np.maximum(high, low)]), np.take_along_axis(scores, slots, axis=1), labels)
 
 
 def non_max_suppression(boxes: np.ndarray, groups: np.ndarray, iou_threshold: float) -> np.ndarray:

@@ -50,6 +50,7 @@ class Card:
     padded: bool = True  # if not, images keep their own shape, and `image_size` bounds their long and short side
     tile: Size | None = None
     nms_threshold: float = NMS_THRESHOLD  # 1 for a model that needs no NMS
+    box_voting: bool = False  # after NMS: see detection/backend/voting.py
     max_detections: int = DEFAULT_MAX_DETECTIONS
     suggested_threshold: float | None = None
     protocol: str = "coco"

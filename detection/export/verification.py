@@ -30,12 +30,14 @@ def verify(runtime: Runtime, network: Any, pictures: Sequence[np.ndarray]) -> tu
     card, facts = runtime.card, runtime.card.export
     assert facts is not None
     reference = PredictionModel(network, replace(card, export=replace(facts, nms=False)))
+    whole = PredictionModel(network, card)
     comparisons = []
     for batch in _probes(card, facts, pictures):
         raw, outputs = reference.predict_on_batch(batch), runtime(batch)
         _check_form(outputs, len(batch), card)
         zoom = float(np.divide(size := size_of(batch[0]), card.canvas_for(size)).max())
-        for row, (got, wanted) in enumerate(zip(unpack(outputs), unpack(suppress(raw, card, facts)), strict=True)):
+        expected = whole.predict_on_batch(batch) if facts.nms else suppress(raw, card, facts)
+        for row, (got, wanted) in enumerate(zip(unpack(outputs), unpack(expected), strict=True)):
             comparisons.append(_compare(got, wanted, raw["boxes"][row], raw["scores"][row], zoom, card, facts))
     count = _require_agreement(comparisons, facts)
     if card.tile and facts.merged_detections:
@@ -72,11 +74,17 @@ def _compare_merged(runtime: Runtime, image: np.ndarray, tile: Size) -> tuple[np
     """Compare the graph's tiling with that of `predict`, on the file's own tiles, which have been verified."""
     views = views_of(image, tile, tile, image_id=0, truth=Instances.of([], []))
     got, merged = unpack(outputs := runtime(image[None]))[0], collect(runtime, batches_of(views, 1))[0].detections
-    wanted, (score_slack, box_slack) = merged[: outputs["labels"].shape[1]], _TOLERANCES[None]
+    wanted = merged[: outputs["labels"].shape[1]]
+    same = _are_same(got, wanted, *_TOLERANCES[None])
+    return np.concatenate([same.any(axis=1), same.any(axis=0)]), np.concatenate([got.scores, wanted.scores])
+
+
+def _are_same(got: Instances, wanted: Instances, score_slack: float, box_slack: float) -> np.ndarray:
+    """Return [got, wanted] bool."""
     same = (got.labels[:, None] == wanted.labels) & (np.abs(got.scores[:, None] - wanted.scores) <= score_slack)
     for corner in range(4):
         same &= np.abs(got.boxes[:, None, corner] - wanted.boxes[:, corner]) <= box_slack
-    return np.concatenate([same.any(axis=1), same.any(axis=0)]), np.concatenate([got.scores, wanted.scores])
+    return same
 
 
 def _probes(card: Card, facts: ExportFacts, pictures: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
@@ -110,8 +118,8 @@ def _compare(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a verdict and the score for each detection of either side.
 
-    Rounding may tip NMS between two near-equal candidates. So a detection must be one of the snapshot's candidates, and
-    each of the snapshot's must be there or have been suppressed by an equal.
+    Rounding may tip NMS between two near-equal candidates. So a detection must be one of the snapshot's, or else
+    of its candidates, and each of the snapshot's must be there or have been suppressed by an equal.
     """
     score_slack, box_slack = _TOLERANCES[facts.quantize]
     # A model whose scores are all low would otherwise pass with any answers.
@@ -126,6 +134,8 @@ def _compare(
     edge = boxes[:, 2:].max(axis=0)
     doubled &= ~np.isclose(got.boxes[:, 2:], edge).any(axis=1)
 
+    is_right = _are_same(got, wanted, score_slack, box_slack * zoom).any(axis=1) | (genuine & ~doubled)
+
     lowest = got.scores.min() if len(got) == card.max_detections else card.score_floors[wanted.labels]
     # For the same reason, NMS may decide otherwise on what reaches into the letterbox's padding.
     is_padded = (edge < (np.array(card.image_size) - 1) * zoom) & card.padded
@@ -136,4 +146,4 @@ def _compare(
     )
     close = np.abs(wanted.boxes[:, None] - got.boxes).max(axis=2, initial=0) <= box_slack * zoom
     present = (same & (close | (iou(wanted.boxes, got.boxes) > facts.nms_threshold - 0.1))).any(axis=1)
-    return np.concatenate([genuine & ~doubled, present]), np.concatenate([got.scores, wanted.scores])
+    return np.concatenate([is_right, present]), np.concatenate([got.scores, wanted.scores])

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
+from detection.backend.voting import VOTERS, Candidates, voted_boxes
 from detection.config.card import Card, ExportFacts
 from detection.utils.boxes import PAD_VALUE, Size, candidate_count, fitted_side
 
@@ -57,32 +59,42 @@ def _corner(size: list[Any]) -> Any:
 
 def suppress(boxes: Any, scores: Any, card: Card, facts: ExportFacts) -> dict[str, Any]:
     """Run greedy NMS on boxes [batch, points, 4] and scores [batch, points, classes], and pad the result."""
-    _, point_count, class_count = scores.shape
-    count = min(point_count * class_count, candidate_count(card.max_detections))
+    class_count, allowed = scores.shape[2], scores
     if facts.class_thresholds:
-        scores -= tf.cast(scores < card.score_floors, tf.float32)  # which is then under any floor
-    scores, slots = tf.math.top_k(tf.reshape(scores, (-1, point_count * class_count)), count)
+        allowed = scores - tf.cast(scores < card.score_floors, tf.float32)  # which is then under any floor
+    best = _best_candidates(boxes, allowed, candidate_count(card.max_detections))
     # Runtimes break ties between equal scores differently, so NMS gets ranks.
-    ranks = tf.cast(scores >= facts.score_threshold, tf.float32) * np.arange(count, 0, -1, dtype=np.float32)
+    ranks = np.arange(best.scores.shape[1], 0, -1, dtype=np.float32)
+    ranks = tf.cast(best.scores >= facts.score_threshold, tf.float32) * ranks
     # Each class moves to a square of its own in a plane, which keeps the numbers small enough for float32.
     side, classes = math.ceil(math.sqrt(class_count)), np.arange(class_count) * (not facts.class_agnostic)
     shifts = np.float32(np.stack([classes % side, classes // side] * 2, axis=1) * (max(card.image_size) + 2))
-    points = slots // class_count
-    boxes, labels = _take(boxes, points), slots - points * class_count
-    low, high = boxes[..., :2], boxes[..., 2:]
+    low, high = best.boxes[..., :2], best.boxes[..., 2:]
     # Runtimes also differ on empty boxes.
-    apart = tf.concat([low, tf.maximum(high, low + 0.25)], axis=2) + tf.gather(shifts, labels)
+    apart = tf.concat([low, tf.maximum(high, low + 0.25)], axis=2) + tf.gather(shifts, best.labels)
     is_batched = facts.format == "onnx" and boxes.shape[0] != 1
-    kept = (_batched_survivors if is_batched else _survivors)(apart, ranks, card.max_detections, facts.nms_threshold)
+    places = (_batched_survivors if is_batched else _survivors)(apart, ranks, card.max_detections, facts.nms_threshold)
 
-    real = tf.cast(kept >= 0, tf.int32)
-    kept, shown = kept * real, tf.cast(real, tf.float32)
+    real = tf.cast(places >= 0, tf.int32)
+    kept, shown = Candidates(*(_take(part, places * real) for part in best)), tf.cast(real, tf.float32)
+    final = voted_boxes(kept, _best_candidates(boxes, scores, VOTERS), ops) if card.box_voting else kept.boxes
     return {
-        "boxes": _take(tf.concat([low, tf.maximum(high, low)], axis=2), kept) * shown[..., None],
-        "scores": _take(scores, kept) * shown,
-        "labels": (_take(labels, kept) + 1) * real - 1,
+        "boxes": final * shown[..., None],
+        "scores": kept.scores * shown,
+        "labels": (kept.labels + 1) * real - 1,
         "num_detections": tf.reduce_sum(real, axis=1),
     }
+
+
+def _best_candidates(boxes: Any, scores: Any, count: int) -> Candidates:
+    """Return up to so many pairs of a point and a class."""
+    _, point_count, class_count = scores.shape
+    slot_count = point_count * class_count
+    scores, slots = tf.math.top_k(tf.reshape(scores, (-1, slot_count)), min(count, slot_count))
+    points = slots // class_count
+    boxes = _take(boxes, points)
+    low, high = boxes[..., :2], boxes[..., 2:]
+    return Candidates(tf.concat([low, tf.maximum(high, low)], axis=2), scores, slots - points * class_count)
 
 
 def _take(values: Any, indices: Any) -> Any:

@@ -212,6 +212,7 @@ def make_card(config: Config, class_names: Sequence[str], earlier: Card | None) 
         pixel_rule=PIXEL_RULE,
         image_size=exact_size(config.image_size, "--image-size"),
         tile=exact_size(config.tile, "--tile") if config.tile else None,
+        box_voting=True,
         max_detections=config.max_detections,
         protocol=config.protocol,
         config=StoredOptions(**vars(config.repeatable())),
