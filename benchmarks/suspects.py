@@ -116,4 +116,4 @@ def measure(format: str, name: str, folder: Path, seed: int) -> None:
 if __name__ == "__main__":
     row("data", "spoilt", "Boxwright", "ObjectLab")
     for each in (("coco", "chess"), ("yolo", "aquarium")):
-        measure(*each, Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1)
+        measure(*each, Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 4)

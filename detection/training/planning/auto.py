@@ -80,15 +80,21 @@ def _what_speaks_for_balanced(options: Options, train: Sequence[Record], class_c
     if len(train) <= _FEW_IMAGES:
         return f"it learns best from only {console.count(len(train), 'image')}"
     classes = int(np.count_nonzero(class_counts(train, class_count)))
-    return f"it is best at telling {classes} classes apart" if classes >= _MANY_CLASSES else ""
+    if classes >= _MANY_CLASSES:
+        return f"it is best at telling {classes} classes apart"
+    return "it is best on objects this large" if _wanted_scale(train) <= 1 else ""
+
+
+def _wanted_scale(train: Sequence[Record]) -> float:
+    """Return how many times the usual side the input needs for the median object to be large."""
+    sides = box_sides(train, choose_image_size(train, None, _USUAL_SIDE))
+    return _LARGE_OBJECT / max(float(np.median(sides)), 1) if len(sides) else 1
 
 
 def _side_for_objects(train: Sequence[Record], most_pixels: float, at_least: int) -> int:
     """Return the input's long side: the usual one, or more where the objects are small and there is time."""
     usual = choose_image_size(train, None, _USUAL_SIDE)
-    sides = box_sides(train, usual)
-    wanted = _LARGE_OBJECT / max(np.median(sides), 1) if len(sides) else 1
-    scale = min(max(wanted, 1), math.sqrt(most_pixels / math.prod(usual)))
+    scale = min(max(_wanted_scale(train), 1), math.sqrt(most_pixels / math.prod(usual)))
     side = int(max(usual) * scale) // SIDE_STEP * SIDE_STEP
     return _long_side(train, min(max(side, at_least), _LARGEST_SIDE))
 
