@@ -100,7 +100,7 @@ def _report(path: Path, trainer: Trainer, outcome: Run) -> Run:
     if trainer.state.final_scoring_seconds:
         outcome = replace(outcome, mAP=analysis.scores.mean_ap, partial=False)
     if config.verbose == 1:
-        heading = "" if outcome.score_name == "mAP" else f"{outcome.score_name[0].upper()}{outcome.score_name[1:]}:\n"
+        heading = "" if outcome.score_name == "mAP" else f"The {outcome.score_name}:\n"
         console.say(heading + analysis.scores.table(analysis.figures["per_class"]))
     card = trainer.plan.card
     subject = About(

@@ -23,7 +23,7 @@ def choose(shapes):
     """Resolve `auto` for square photos, each with a square object of every class."""
     record = load_whole({"format": "voc", "data": shapes}).records[0]
 
-    def resolution(images, *, side=640, objects=200, classes=1, machine=TWO_CORES, **asked):
+    def resolution(images, *, side=640, objects=120, classes=1, machine=TWO_CORES, **asked):
         truth = Instances.of([(0, 0, objects, objects)] * classes, range(classes))
         photo = replace(record, size=Size(side, side), truth=truth, repaired=None)
         data = DataFacts([f"kind {number}" for number in range(classes)], train=[photo] * images, val=[photo] * 50)
@@ -39,7 +39,11 @@ def test_fast_is_chosen_without_a_look_at_the_network(choose):
     assert reasons == ["Chose --preset fast at 320 px: no other model is clearly better on such data."]
 
 
-@pytest.mark.parametrize("data", [{"images": 60}, {"images": 600, "classes": 8}], ids=["few images", "many classes"])
+@pytest.mark.parametrize(
+    "data",
+    [{"images": 60}, {"images": 600, "classes": 8}, {"images": 600, "objects": 200}],
+    ids=["few images", "many classes", "large objects"],
+)
 def test_balanced_is_chosen_where_it_is_better_and_can_be_had_in_time(choose, data):
     assert choose(**data, time_limit=10).config == choose(**data, time_limit=10, preset="balanced").config
     assert choose(**data, time_limit=0.25).config.preset == "fast"
