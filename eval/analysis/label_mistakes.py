@@ -24,7 +24,7 @@ _PEERS = 60  # so many boxes of a class, the nearest in size, show how well it i
 _SCORE_BAND, _PRIOR_DETECTIONS = (0.7, 1.2), 3
 _TRACE_MARGIN, _EVEN_SHARE = 0.05, 0.6
 _DISCOUNT, _MISSING_WEIGHT = 0.7, 0.9
-_CLEAR_TRACE, _ODD = 0.7, 3
+_CLEAR_TRACE, _LEAST_ODDITY = 0.7, 3
 
 
 class Suggestion(NamedTuple):
@@ -79,7 +79,7 @@ def _oddities(evidence: Sequence[_Evidence]) -> list[np.ndarray]:
     """
     company = Company([each.truth.labels for each in evidence])
     oddities = [company.oddities(each.truth.labels) for each in evidence]
-    is_odd = np.concatenate([[], *oddities]) >= _ODD
+    is_odd = np.concatenate([[], *oddities]) >= _LEAST_ODDITY
     disputed = np.concatenate([[], *map(_is_disputed, evidence)])
     odd_odds = disputed[is_odd].sum() / ((1 - disputed[is_odd]).sum() + 1)
     usual_odds = (disputed[~is_odd].sum() + 1) / ((1 - disputed[~is_odd]).sum() + 1)
