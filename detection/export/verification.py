@@ -134,7 +134,9 @@ def _compare(
     edge = boxes[:, 2:].max(axis=0)
     doubled &= ~np.isclose(got.boxes[:, 2:], edge).any(axis=1)
 
-    is_right = _are_same(got, wanted, score_slack, box_slack * zoom).any(axis=1) | (genuine & ~doubled)
+    matches = _are_same(got, wanted, score_slack, box_slack * zoom)
+    matches &= matches.cumsum(axis=0) == 1  # each of the snapshot's vouches for one detection, and not for its copies
+    is_right = matches.any(axis=1) | (genuine & ~doubled)
 
     lowest = got.scores.min() if len(got) == card.max_detections else card.score_floors[wanted.labels]
     # For the same reason, NMS may decide otherwise on what reaches into the letterbox's padding.
