@@ -72,7 +72,7 @@ def _write_legend(picture: Image.Image, marks: Sequence[Mark]) -> np.ndarray:
     """List each colour's class and count, in the corner that has the fewest objects. Return the list's box."""
     rows = Counter((mark.name, mark.colour) for mark in marks if mark.name).most_common(_LEGEND_ROWS)
     size = max(11, round(max(picture.size) / 70))
-    labels = [_label(f"{count:,} \N{MULTIPLICATION SIGN} {name}", size, colour) for (name, colour), count in rows]
+    labels = [_label(f"{name}: {count:,}", size, colour) for (name, colour), count in rows]
     extent = np.array([max(label.width for label in labels), sum(label.height for label in labels)])
     corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * np.maximum(picture.size - extent, 0)
     boxes = np.array([mark.box for mark in marks])
@@ -109,7 +109,7 @@ def _warn_of_font() -> None:
 
 @cache
 def _font(size: int, names: tuple[str, ...]) -> Any:
-    """Return the first of these fonts that the system has, or else Pillow's own, which has only Latin letters."""
+    """Return the first of these fonts that the system has, or else Pillow's own, which has little more than ASCII."""
     for name in names:
         with suppress(OSError):
             return ImageFont.truetype(name, size)

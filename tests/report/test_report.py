@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detection.report import captions
 from detection.report.captions import Mark, write_captions
 from detection.training.storage.state import write_history
 from eval.geometry import intersection
@@ -90,3 +91,11 @@ def test_no_caption_lies_under_the_legend(monkeypatch):
     monkeypatch.setattr(picture, "paste", lambda label, at: placed.append([*at, *np.add(at, label.size)]))
     assert not write_captions(picture, [Mark(np.array(box), (255, 0, 0), "wall") for box in boxes], 12, legend=True)
     assert np.count_nonzero(intersection(np.array(placed), np.array(placed))) == len(placed) > 2
+
+
+def test_the_legend_needs_no_font_of_the_systems(monkeypatch, capsys):
+    monkeypatch.setattr(captions, "_FONTS", ())
+    captions._warn_of_font.cache_clear()
+    crowd = [Mark(np.array([0, 0, 640, 640]), (255, 0, 0), "fish")] * 30
+    assert not write_captions(Image.new("RGB", (640, 640)), crowd, 12, legend=True)
+    assert "font" not in capsys.readouterr().err
