@@ -1,4 +1,4 @@
-"""Proves Boxwright on a GPU, in under ten minutes and with no network: python benchmarks/gpu.py
+"""Proves Boxwright on a GPU, with no network: python benchmarks/gpu.py
 
 It reads `bccd/` and `dinov2_small.safetensors` from the folder gpu_files/ beside it, which `--fetch` fills on a
 machine that has the data and a network. Without a GPU it runs shortened. KERAS_BACKEND applies.
@@ -69,13 +69,12 @@ def measure_steps(preset: str, precision: str, folder: Path) -> None:
 
 def step_table(scratch: Path) -> None:
     row("preset", "precision", "batch", "images/s", "waiting for data", "peak GPU MB", "host MB")
-    precisions = dict.fromkeys(["float32", gpu_defaults(_GPUS, 1)["precision"]] if _GPUS else ["float32"])
+    precision = gpu_defaults(_GPUS, 1)["precision"] if _GPUS else "float32"
     for preset in ("fast", "balanced", "accurate"):
-        for precision in precisions:
-            words = [sys.executable, __file__, "--measure", preset, precision, scratch / f"{preset}_{precision}"]
-            got = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
-            memory = [got[name] and round(got[name]) for name in ("gpu", "host")]
-            row(preset, precision, got["batch"], f"{got['speed']:.1f}", f"{got['waiting']:.0%}", *memory)
+        words = [sys.executable, __file__, "--measure", preset, precision, scratch / preset]
+        got = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+        memory = [got[name] and round(got[name]) for name in ("gpu", "host")]
+        row(preset, precision, got["batch"], f"{got['speed']:.1f}", f"{got['waiting']:.0%}", *memory)
 
 
 def kill_and_resume(folder: Path) -> None:
