@@ -18,25 +18,25 @@ NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
 
 
 def build(name: str, weights: str, images: KerasTensor, *, live_norm: bool = False) -> list[KerasTensor]:
-    """`live_norm` keeps the batch norm of the last two stages, for a long training. Else it is folded away."""
+    """`live_norm` keeps the batch norm, for a long training. Else it is folded away."""
     tensors = None if weights == "none" else Tensors(name, weights)
-    early, late = (partial(_conv_norm, tensors, is_folded) for is_folded in (True, not live_norm))
+    conv = partial(_conv_norm, tensors, not live_norm)
     scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
     x = layers.Rescaling(scale.tolist(), offset.tolist(), name="mobile_normalize")(images)
-    x, maps = early(x, "conv_stem", 32, size=3, stride=2), []
+    x, maps = conv(x, "conv_stem", 32, size=3, stride=2), []
     for stage, (inner, width) in enumerate(((32, 32), (96, 64))):
-        x = early(x, f"blocks.{stage}.0.conv", inner, size=3, stride=2)
-        maps.append(x := early(x, f"blocks.{stage}.1.conv", width))
+        x = conv(x, f"blocks.{stage}.0.conv", inner, size=3, stride=2)
+        maps.append(x := conv(x, f"blocks.{stage}.1.conv", width))
     for stage, (width, blocks) in enumerate(_BOTTLENECKS.items(), 2):
         for index, (before, after, expansion) in enumerate(blocks):
             key = f"blocks.{stage}.{index}"
-            y = late(x, f"{key}.dw_start.conv", None, size=before, relu=False) if before else x
-            y = late(y, f"{key}.pw_exp.conv", expansion * x.shape[-1])
-            y = late(y, f"{key}.dw_mid.conv", None, size=after, stride=1 if index else 2) if after else y
-            y = late(y, f"{key}.pw_proj.conv", width, relu=False)
+            y = conv(x, f"{key}.dw_start.conv", None, size=before, relu=False) if before else x
+            y = conv(y, f"{key}.pw_exp.conv", expansion * x.shape[-1])
+            y = conv(y, f"{key}.dw_mid.conv", None, size=after, stride=1 if index else 2) if after else y
+            y = conv(y, f"{key}.pw_proj.conv", width, relu=False)
             x = layers.Add(name=f"{layer_name(key)}_add")([x, y]) if index else y
         maps.append(x)
-    return [*maps[:-1], late(x, "blocks.4.0.conv", 960)]
+    return [*maps[:-1], conv(x, "blocks.4.0.conv", 960)]
 
 
 def layer_name(key: str) -> str:

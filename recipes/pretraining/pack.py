@@ -4,13 +4,14 @@ PHOTOS holds `VOC2007/` (trainval), `coco/images/` and `coco/labels/` with any f
 a YOLO dataset for each further domain.
 """
 
+import random
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from photos import OBJECT
+from photos import OBJECT, STORED_SIDE
 from safetensors.numpy import save_file
 
 from boxwright import load_dataset
@@ -21,8 +22,8 @@ from detection.utils.boxes import Size, resize_to_fit
 from detection.utils.parallel import map_ahead
 
 _HELD_OUT = 300  # to score the result. They are of val2017, whose names sort first
-_STORED_SIZE = Size(448, 448)
-_JPEG_QUALITY = 90
+_MOST_OF_A_DOMAIN = 1200  # its photos are much alike, so more of them add little
+_WEBP_QUALITY = 75
 
 
 class Photo(NamedTuple):
@@ -61,7 +62,8 @@ def _domain_photos(folder: Path, first_label: int) -> list[Photo]:
     """Take one of each photo's augmented copies, to which Roboflow gives the same name before `.rf.`."""
     originals = {path.name.partition(".rf.")[0]: path for path in sorted(folder.rglob("images/*.jpg"))}
     photos = [_yolo_photo(path, path.parents[1] / "labels" / f"{path.stem}.txt") for path in originals.values()]
-    return [photo._replace(labels=photo.labels + first_label) for photo in photos if len(photo.labels)]
+    photos = [photo._replace(labels=photo.labels + first_label) for photo in photos if len(photo.labels)]
+    return random.Random(0).sample(photos, min(len(photos), _MOST_OF_A_DOMAIN))
 
 
 def _yolo_photo(path: Path, label_file: Path) -> Photo:
@@ -75,11 +77,11 @@ def _yolo_photo(path: Path, label_file: Path) -> Photo:
     return Photo(path, np.reshape(boxes, (-1, 4)), np.array(labels, np.int32), np.zeros(len(labels), bool))
 
 
-def _as_jpeg(photo: Photo) -> np.ndarray:
+def _as_webp(photo: Photo) -> np.ndarray:
     image = read_image(photo.path)
-    if max(image.shape) > max(_STORED_SIZE):
-        image = resize_to_fit(image, _STORED_SIZE)[0]
-    return cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+    if max(image.shape) > STORED_SIDE:
+        image = resize_to_fit(image, Size(STORED_SIDE, STORED_SIDE))[0]
+    return cv2.imencode(".webp", image[..., ::-1], [cv2.IMWRITE_WEBP_QUALITY, _WEBP_QUALITY])[1]
 
 
 def main(folder: Path, file: Path) -> None:
@@ -89,11 +91,11 @@ def main(folder: Path, file: Path) -> None:
         sources.append(_domain_photos(domain, next_label))
         next_label = max(photo.labels.max() for photo in sources[-1]) + 1
     photos = [photo for source in sources for photo in source]
-    jpegs = list(map_ahead(_as_jpeg, photos, None))
+    files = list(map_ahead(_as_webp, photos, None))
     arrays = {
         "source_sizes": np.array([len(source) for source in sources]),
-        "jpegs": np.concatenate(jpegs),
-        "jpeg_sizes": np.array([len(jpeg) for jpeg in jpegs]),
+        "files": np.concatenate(files),
+        "file_sizes": np.array([len(each) for each in files]),
         "box_counts": np.array([len(photo.labels) for photo in photos]),
         "boxes": np.concatenate([photo.boxes for photo in photos], dtype=np.float32),
         "labels": np.concatenate([photo.labels for photo in photos], dtype=np.int32),

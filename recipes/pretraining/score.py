@@ -4,7 +4,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import _backend  # noqa: F401
 import numpy as np
 from pack import held_out_photos
 
