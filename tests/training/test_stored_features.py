@@ -10,7 +10,7 @@ from boxwright import InputError, build_models, load, load_dataset, train
 from detection.data.batches.augment import Augmentation
 from detection.data.batches.training import TrainingBatches
 from detection.training.feature_cache.batches import FeatureBatches, StoredView
-from detection.training.feature_cache.caching import store_views
+from detection.training.feature_cache.caching import _views_for_each_image, store_views
 from detection.training.feature_cache.frozen_backbone import FrozenBackbone
 from detection.training.feature_cache.store import FeatureLayout, FeatureStore
 from detection.utils.boxes import Size
@@ -187,3 +187,9 @@ def test_a_users_callback_sees_the_model_on_images_and_can_stop_the_run(shapes):
     seen, spy = [], keras.callbacks.LambdaCallback(on_epoch_end=look)
     run = train("voc", shapes, callbacks=[spy], views=1, **FROZEN)
     assert (seen, run.epochs_run, last_state(run)["position"]["stored_views"]) == ([4], 1, 8)
+
+
+@pytest.mark.parametrize("images", [800, 799])
+def test_a_last_batch_that_is_not_full_costs_no_further_view_of_every_image(images):
+    config = Mock(views=None, freeze_backbone=True, epochs=12, steps_per_epoch=200, batch_size=4)
+    assert _views_for_each_image(Mock(config=config, strategy=Mock(on_gpu=False, replicas=1)), images) == 2

@@ -17,6 +17,7 @@ from detection.training.feature_cache.frozen_backbone import FrozenBackbone
 from detection.training.feature_cache.store import ArrayStore, FeatureStore
 from detection.training.feature_cache.validation import FeaturePredictor, StoredValidation
 from detection.training.loop.inputs import Inputs
+from detection.training.planning.budget import MOST_STORED_BYTES
 from detection.utils import console
 from detection.utils.boxes import PAD_VALUE, Size
 from detection.utils.errors import InputError
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from detection.training.trainer import Trainer
 
 Backbone = Callable[[np.ndarray, Size], np.ndarray]
-_MOST_BYTES = 20 * 2**30
 _PASSES_FOR_A_VIEW = 6  # computing a view costs about as much as training on it this often
 _MOST_VIEWS = 16
 # Of the time that is left: a first view of each image may take this much, and all views together this much.
@@ -59,7 +59,8 @@ def cache_features(trainer: "Trainer", pixels: TrainingBatches, held: ExitStack)
 
     is_free_to_choose = is_new and config.views is None
     free = shutil.disk_usage(trainer.folder or tempfile.gettempdir()).free
-    fitting = ((min(_MOST_BYTES, free // 2) if is_free_to_choose else free) - validation_bytes) // store.view_bytes
+    room = min(MOST_STORED_BYTES, free // 2) if is_free_to_choose else free
+    fitting = (room - validation_bytes) // store.view_bytes
     if fitting < count and not is_free_to_choose:
         raise InputError(f"The backbone's features take {disk_space(count)}, and do not fit. Free some disk space.")
     if fitting < images and is_free_to_choose:
@@ -100,7 +101,7 @@ def _views_for_each_image(trainer: "Trainer", images: int) -> int:
     if not config.freeze_backbone or trainer.strategy.on_gpu or trainer.strategy.replicas > 1:
         return 0
     passes = (config.epochs or math.inf) * config.steps_per_epoch * config.batch_size / images
-    return 0 if passes < 2 else math.ceil(min(passes / _PASSES_FOR_A_VIEW, _MOST_VIEWS))
+    return 0 if passes < 2 else max(1, round(min(passes / _PASSES_FOR_A_VIEW, _MOST_VIEWS)))
 
 
 def _time_left(trainer: "Trainer") -> float:

@@ -17,6 +17,8 @@ GMACS_OF_THE_REST = 1.0  # a step of the neck, the head, a light backbone and th
 SMALLEST_SIDE, SIDE_STEP = 256, 32
 FEWEST_EPOCHS, MOST_EPOCHS = 12, 50
 
+MOST_STORED_BYTES = 20 * 2**30  # of a frozen backbone's features
+
 
 class Budget(NamedTuple):
     """The billions of multiply-adds that there is time for, for each training image."""
