@@ -110,7 +110,7 @@ CATALOG = {
             f"mobile_blocks_{name}_conv"
             for name in ("2_0_dw_start", "2_0_dw_mid", "3_1_dw_start", "3_1_dw_mid", "3_2_dw_mid", "3_3_dw_mid")
         ),
-        lr_multiplier=0.15,
+        lr_multiplier=0.3,
     ),
     "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
     "mobilenetv3small": _application(

@@ -111,7 +111,7 @@ class RecipeOptions:
     accumulate: int = _option(1, "average the gradients of this many steps", Scope.RUN, least=1, most=4096)
     steps_per_epoch: int | None = _option(None, "steps in an epoch (default: one pass)", Scope.RUN, least=1)
     initial_epoch: int = _option(0, "start this many epochs into the schedule", least=0)
-    lr: float | None = _option(None, "the peak learning rate (default: by the batch size)", above=0)
+    lr: float | None = _option(None, "the peak learning rate (default: by the start and the batch size)", above=0)
     schedule: str = _option("cosine", "step is 1e-5, and 1e-6 from epoch 40", choices=("cosine", "step"))
     flip: str = _option("h", "the mirrorings that leave the labels true", choices=("none", "h", "v", "hv"))
     rot90: bool = _option(False, "also turn images by quarters")

@@ -21,15 +21,13 @@ class Preset(NamedTuple):
 PRESETS = {
     AUTO: Preset({}, longest_side=320),  # the resolver replaces it by one of the others
     "fast": Preset(
-        {"backbone": "mobilenetv4_small", "batch_size": 8, "lr": 3e-3, "eval_every": 3},
+        {"backbone": "mobilenetv4_small", "batch_size": 8, "eval_every": 3},
         longest_side=320,
         strong_augmentation=True,
     ),
-    "balanced": Preset(
-        {"backbone": "dinov2_hybrid", "freeze_backbone": True, "lr": 4e-3, "eval_every": 3}, longest_side=320
-    ),
+    "balanced": Preset({"backbone": "dinov2_hybrid", "freeze_backbone": True, "eval_every": 3}, longest_side=320),
     "accurate": Preset(
-        {"backbone": "dinov2_small", "trainable_stages": 6, "fpn": "fpn", "eval_every": 3},
+        {"backbone": "dinov2_hybrid", "trainable_stages": 6, "lr": 2e-3, "eval_every": 3},
         longest_side=640,
         longest_side_on_cpu=416,  # at 640, an hour on two cores is too short for more than a few passes
         length=2,

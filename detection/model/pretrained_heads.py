@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from detection.config.coco_classes import COCO_CLASSES, coco_label
+from detection.config.coco_classes import coco_label
 from detection.config.options import ModelOptions
 from detection.config.starts import packaged_start, start_file
 from detection.model.dense_detector import DenseDetector
@@ -23,7 +23,7 @@ def neck_and_head_variables(network: DenseDetector) -> dict[str, keras.Variable]
 def load_pretrained_head(network: DenseDetector, options: ModelOptions, class_names: Sequence[str]) -> list[str] | None:
     """Load the trained neck and head, if the model has them, and return those of the classes that they know.
 
-    The file's last class is "an object", and COCO's may come before it. Unknown classes share that score equally.
+    The file has COCO's classes, and last "an object". Unknown classes share that score equally.
     A file that was made for another backbone does not give the layers that read the maps.
     """
     if (file := packaged_start(options)) is None:
@@ -32,7 +32,7 @@ def load_pretrained_head(network: DenseDetector, options: ModelOptions, class_na
     with np.load(file) as stored:
         tensors = {name: value.astype(np.float32) for name, value in stored.items()}
     kernel, bias = f"{CLASS_LAYER}/kernel", f"{CLASS_LAYER}/bias"
-    labels = [coco_label(name) if len(tensors[bias]) > len(COCO_CLASSES) else None for name in class_names]
+    labels = [coco_label(name) for name in class_names]
     tensors[bias][-1] -= math.log(max(1, labels.count(None)))
     for name in (kernel, bias):
         tensors[name] = tensors[name][..., [-1 if label is None else label for label in labels]]

@@ -16,40 +16,48 @@ from eval.instances import Instances
 from helpers import load_whole, plan_of
 
 TWO_CORES = Machine(cores=2)
+OFFLINE = Machine(cores=2, can_get_weights=lambda backbone: False)
 
 
 @pytest.fixture
 def choose(shapes):
-    """Resolve `auto` for square photos, each with a square object of every class."""
+    """Resolve `auto` for square photos, each with one square object."""
     record = load_whole({"format": "voc", "data": shapes}).records[0]
 
-    def resolution(images, *, side=640, objects=120, classes=1, machine=TWO_CORES, **asked):
-        truth = Instances.of([(0, 0, objects, objects)] * classes, range(classes))
+    def resolution(images, *, side=640, objects=120, machine=TWO_CORES, **asked):
+        truth = Instances.of([(0, 0, objects, objects)], [0])
         photo = replace(record, size=Size(side, side), truth=truth, repaired=None)
-        data = DataFacts([f"kind {number}" for number in range(classes)], train=[photo] * images, val=[photo] * 50)
+        data = DataFacts(["thing"], train=[photo] * images, val=[photo] * 50)
         return resolve(make_request(validate_options({"preset": "auto"} | asked)), data, machine)
 
     return resolution
 
 
-def test_fast_is_chosen_without_a_look_at_the_network(choose):
+def test_fast_is_chosen_for_a_short_time_without_a_look_at_the_network(choose):
     machine = Machine(cores=2, can_get_weights=lambda backbone: pytest.fail(f"It asked for {backbone}."))
-    config, reasons = choose(600, time_limit=4, machine=machine)
-    assert config == choose(600, time_limit=4, preset="fast").config
-    assert reasons == ["Chose --preset fast at 320 px: no other model is clearly better on such data."]
+    config, reasons = choose(600, time_limit=2, machine=machine)
+    assert config == choose(600, time_limit=2, preset="fast").config
+    assert reasons == ["Chose --preset fast at 320 px: there is no time for a larger model."]
 
 
-@pytest.mark.parametrize(
-    "data",
-    [{"images": 60}, {"images": 600, "classes": 8}, {"images": 600, "objects": 200}],
-    ids=["few images", "many classes", "large objects"],
-)
-def test_balanced_is_chosen_where_it_is_better_and_can_be_had_in_time(choose, data):
-    assert choose(**data, time_limit=10).config == choose(**data, time_limit=10, preset="balanced").config
-    assert choose(**data, time_limit=0.25).config.preset == "fast"
-    config, reasons = choose(**data, machine=Machine(cores=2, can_get_weights=lambda backbone: False))
+@pytest.mark.parametrize("images", [60, 600])
+def test_balanced_is_chosen_where_it_can_be_had_in_time(choose, images):
+    assert choose(images, time_limit=10).config == choose(images, time_limit=10, preset="balanced").config
+    assert choose(images, time_limit=0.25).config.preset == "fast"
+    config, reasons = choose(images, machine=OFFLINE)
     assert (config.preset, config.weights) == ("fast", "coco")
     assert "cannot be downloaded" in reasons[0]
+
+
+def test_a_few_images_leave_the_head_its_time(choose):
+    sizes = {choose(images, objects=40, time_limit=1).config.image_size for images in (10, 60, 150)}
+    assert sizes == {"288x288"}
+
+
+def test_the_features_of_many_images_still_fit_their_store(choose):
+    """Else the backbone would run at every step, which takes several times as long."""
+    assert choose(8000, objects=40, time_limit=600).config.image_size == "416x416"
+    assert choose(30_000, time_limit=600).config.preset == "fast"
 
 
 def test_a_gpu_gets_accurate(choose):
@@ -58,8 +66,8 @@ def test_a_gpu_gets_accurate(choose):
 
 
 def test_small_objects_get_more_pixels_as_the_time_grows_but_no_more_than_the_photos_have(choose):
-    sizes = [choose(500, objects=40, time_limit=minutes).config.image_size for minutes in (2, 6, 60)]
-    assert sizes == ["320x320", "416x416", "640x640"]
+    sizes = [choose(500, objects=40, time_limit=minutes).config.image_size for minutes in (3, 6, 60)]
+    assert sizes == ["320x320", "448x448", "640x640"]
     assert choose(500, objects=200, time_limit=60).config.image_size == "320x320"
     assert choose(500, side=384, objects=20, time_limit=60).config.image_size == "384x384"
 
@@ -73,13 +81,13 @@ def test_objects_are_never_shrunk_to_a_few_pixels(choose, preset, minutes, side)
 
 
 def test_without_a_limit_the_epochs_follow_the_machine(choose):
-    epochs = [choose(800, machine=Machine(cores=cores)).config.epochs for cores in (1, 2, 8)]
+    epochs = [choose(800, machine=replace(OFFLINE, cores=cores)).config.epochs for cores in (1, 2, 8)]
     assert epochs == [12, 20, 50]
 
 
 def test_given_options_stay(choose):
     config = choose(500, objects=40, image_size=256, lr=0.001, epochs=3).config
-    assert (config.preset, config.image_size, config.lr, config.epochs) == ("fast", "256x256", 0.001, 3)
+    assert (config.preset, config.image_size, config.lr, config.epochs) == ("balanced", "256x256", 0.001, 3)
 
 
 @pytest.mark.parametrize("named", [{"backbone": "resnet50"}, {"weights": "coco"}])
@@ -94,8 +102,7 @@ def test_a_resumed_or_repeated_run_keeps_its_model(shapes, tmp_path):
     options = resumed_request({"preset": "auto"}, make_card(config, ["a"], None)).options
     assert (options.preset, options.backbone) == ("balanced", config.backbone)
     write_config(tmp_path, config)
-    offline = Machine(can_get_weights=lambda backbone: False)
-    assert plan_of({}, tmp_path / "config.yaml", offline).config == config
+    assert plan_of({}, tmp_path / "config.yaml", OFFLINE).config == config
 
 
 def test_weights_are_not_available_offline_unless_they_are_cached(monkeypatch, tmp_path):

@@ -35,7 +35,7 @@ def resolved(tmp_path):
     [
         ("fast", ("mobilenetv4_small", "coco", False, "320x160", 50)),
         ("balanced", ("dinov2_hybrid", "lvd142m", True, "320x160", 50)),
-        ("accurate", ("dinov2_small", "lvd142m", False, "640x320", 100)),
+        ("accurate", ("dinov2_hybrid", "lvd142m", False, "640x320", 100)),
     ],
 )
 def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expected):
@@ -46,9 +46,17 @@ def test_a_preset_sets_the_model_and_the_recipe(resolved, tmp_path, preset, expe
 
 
 def test_a_presets_other_options_stay_under_another_backbone_or_other_weights(resolved):
-    usual = resolved(preset="fast")
-    assert resolved(preset="fast", backbone="resnet18") == replace(usual, backbone="resnet18", weights="imagenet")
-    assert resolved(preset="fast", weights="imagenet") == replace(usual, weights="imagenet")
+    fast = {"preset": "fast", "lr": 1e-3}
+    usual = resolved(**fast)
+    assert resolved(**fast, backbone="resnet18") == replace(usual, backbone="resnet18", weights="imagenet")
+    assert resolved(**fast, weights="imagenet") == replace(usual, weights="imagenet")
+
+
+def test_a_trained_neck_and_head_learn_at_a_lower_rate_than_new_ones(resolved, overfitted):
+    trained = [{}, {"preset": "balanced"}, {"weights": overfitted.folder}]
+    new = [{"fpn": "bifpn"}, {"weights": "imagenet"}, {"backbone": "resnet50"}]
+    rates = [resolved(**{"preset": "fast", "batch_size": 4} | options).lr for options in trained + new]
+    assert rates == [7e-4] * 3 + [2e-3] * 3
 
 
 @pytest.mark.parametrize("preset", ["balanced", "accurate"])

@@ -14,23 +14,24 @@ from detection.config.options import Options
 from detection.config.presets import PRESETS
 from detection.data.batches.sizes import choose_image_size
 from detection.data.checks.advice import box_sides
-from detection.data.dataset import Record, class_counts
+from detection.data.dataset import Record
 from detection.training.planning.budget import (
     FEWEST_EPOCHS,
     GMACS_OF_THE_REST,
     MOST_EPOCHS,
+    MOST_STORED_BYTES,
     SIDE_STEP,
     SMALLEST_SIDE,
     Budget,
 )
 from detection.training.planning.machine import Machine
-from detection.utils import console
 
 _USUAL_SIDE, _LARGEST_SIDE = 320, 640  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
-_FEW_IMAGES, _MANY_CLASSES = 200, 3
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
-_FROZEN_PASSES = 3  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
+_FROZEN_PASSES = 2  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
+_FEWEST_IMAGES = 150  # with fewer, its head's steps and the validation still take as long
+_STORED_BYTES_A_PIXEL = 15  # of a training image: half for its features, half for those of the validation images
 _MINUTES_WITHOUT_LIMIT, _FOR_IMAGES = 10, 800  # and more in proportion for more images
 
 
@@ -41,7 +42,7 @@ class AutoChoice(NamedTuple):
     epochs: int | None = None
 
 
-def choose(options: Options, train: Sequence[Record], class_count: int, machine: Machine) -> AutoChoice:
+def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoChoice:
     """Choose for these training images. A size or tiles that `options` hold are what the objects need at least."""
     if machine.worker.world_size > 1:
         return AutoChoice("fast", "workers must agree, whatever their hardware")
@@ -51,19 +52,28 @@ def choose(options: Options, train: Sequence[Record], class_count: int, machine:
         return AutoChoice("accurate", "there is a GPU", _long_side(train, _LARGEST_SIDE))
 
     minutes = options.time_limit or _MINUTES_WITHOUT_LIMIT * max(1, len(train) / _FOR_IMAGES)
-    budget = Budget.of(minutes, len(train), options, machine)
-    why_fast = "no other model is clearly better on such data"
-    if why_balanced := _what_speaks_for_balanced(options, train, class_count):
-        backbone = PRESETS["balanced"].options["backbone"]
-        pixels = budget.pixels(_FROZEN_PASSES * (backbone_spec(backbone).gmacs or 0))
-        if math.prod(choose_image_size(train, options.image_size, SMALLEST_SIDE)) > pixels:
-            why_fast = "there is no time for a larger model"
-        elif not machine.can_get_weights(backbone):
-            why_fast = "the weights of balanced cannot be downloaded"
-        else:
-            return AutoChoice("balanced", why_balanced, _side_for_objects(train, pixels, SMALLEST_SIDE))
+    backbone = PRESETS["balanced"].options["backbone"]
+    frozen_budget = Budget.of(minutes, max(len(train), _FEWEST_IMAGES), options, machine)
+    frozen_pixels = frozen_budget.pixels(_FROZEN_PASSES * (backbone_spec(backbone).gmacs or 0))
+    storable_pixels = MOST_STORED_BYTES / _STORED_BYTES_A_PIXEL / max(len(train), 1)
+    fewest_pixels = math.prod(choose_image_size(train, options.image_size, SMALLEST_SIDE))
+    if options.tile:
+        why_fast = "tiles take a larger model too long"
+    elif options.trainable_stages:
+        why_fast = "the backbone of balanced is frozen"
+    elif fewest_pixels > frozen_pixels:
+        why_fast = "there is no time for a larger model"
+    elif fewest_pixels > storable_pixels:
+        why_fast = "balanced could not store the features of so many images"
+    elif not machine.can_get_weights(backbone):
+        why_fast = "the weights of balanced cannot be downloaded"
+    else:
+        side = _side_for_objects(train, min(frozen_pixels, storable_pixels), SMALLEST_SIDE)
+        return AutoChoice(
+            "balanced", "it scores best on a CPU, though --preset fast is ten times as quick in use", side
+        )
 
-    pixels = budget.pixels(GMACS_OF_THE_REST)
+    pixels = Budget.of(minutes, len(train), options, machine).pixels(GMACS_OF_THE_REST)
     side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
     if side > _USUAL_SIDE and not (options.image_size or options.tile):
         why_fast += ", and these objects gain from more pixels"
@@ -71,18 +81,6 @@ def choose(options: Options, train: Sequence[Record], class_count: int, machine:
         return AutoChoice("fast", why_fast, side)
     passes = pixels / math.prod(choose_image_size(train, options.image_size or side))
     return AutoChoice("fast", why_fast, side, int(np.clip(passes, FEWEST_EPOCHS, MOST_EPOCHS)))
-
-
-def _what_speaks_for_balanced(options: Options, train: Sequence[Record], class_count: int) -> str:
-    """Its frozen DINOv2 knows what things are, which `fast` has to learn from the labels."""
-    if options.tile or options.trainable_stages:
-        return ""
-    if len(train) <= _FEW_IMAGES:
-        return f"it learns best from only {console.count(len(train), 'image')}"
-    classes = int(np.count_nonzero(class_counts(train, class_count)))
-    if classes >= _MANY_CLASSES:
-        return f"it is best at telling {classes} classes apart"
-    return "it is best on objects this large" if _wanted_scale(train) <= 1 else ""
 
 
 def _wanted_scale(train: Sequence[Record]) -> float:

@@ -12,6 +12,7 @@ from detection.backend.hardware import gpu_defaults
 from detection.config.options import OWN_BACKBONE, Config, Options
 from detection.config.parsing import OPTIONS
 from detection.config.presets import AUTO, PRESETS, preset_named
+from detection.config.starts import packaged_start, start_file
 from detection.data.batches.sizes import choose_image_size, choose_max_detections, choose_sizes
 from detection.data.batches.training import repeated_indices
 from detection.data.checks.advice import SMALL_SIDE, box_sides
@@ -46,6 +47,7 @@ _FIRST_PASS_SHARE = 0.65
 _WANTED_SIDE, _LARGEST_UNTILED_SIDE = 12, 1024  # of the median object at the input, and of the input
 
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
+_FINE_TUNING_RATE = 7e-4  # at the base rate, a trained neck and head forget much of what they know
 _STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
 _FROM_SCRATCH = 3  # times as many epochs
 # While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
@@ -87,6 +89,7 @@ def resolve(request: Request, data: DataFacts, machine: Machine) -> Resolution:
             if request.fixed.isdisjoint(values):
                 options = replace(options, **values)
                 reasons.append(reason)
+    options = replace(options, lr=options.lr or _default_rate(options, is_snapshot=request.parent is not None))
     return Resolution(_completed(options, data, machine), list(filter(None, reasons)))
 
 
@@ -132,7 +135,7 @@ def _see_small_objects(options: Options, data: DataFacts, machine: Machine) -> I
 def _choose_a_preset(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
     if options.preset != AUTO:
         return
-    preset, why, long_side, epochs = auto.choose(options, data.train, len(data.class_names), machine)
+    preset, why, long_side, epochs = auto.choose(options, data.train, machine)
     values, size = PRESETS[preset].options, ""
     yield from (Choice({name: value}) for name, value in values.items())
     if long_side and not (options.tile or options.image_size):
@@ -234,7 +237,6 @@ def _completed(options: Options, data: DataFacts, machine: Machine) -> Config:
         "epochs": epochs,
         "patience": patience,
         "steps_per_epoch": math.ceil(steps / options.steps_per_execution) * options.steps_per_execution,
-        "lr": options.lr or _default_rate(options.batch_size * options.accumulate),
         "protocol": options.protocol or data.protocol,
         "max_detections": options.max_detections or choose_max_detections(data.records),
     }
@@ -247,8 +249,11 @@ def _default_epochs(options: Options, images: int, *, is_sample: bool) -> int:
     return math.ceil(epochs * preset_named(options.preset).length * (_FROM_SCRATCH if options.weights == "none" else 1))
 
 
-def _default_rate(batch_size: int) -> float:
-    return round(_BASE_RATE * math.sqrt(min(batch_size, 4 * _BASE_BATCH) / _BASE_BATCH), 6)
+def _default_rate(options: Options, *, is_snapshot: bool) -> float:
+    is_trained = is_snapshot or packaged_start(options) == start_file(options)
+    base = _FINE_TUNING_RATE if is_trained else _BASE_RATE
+    batch_size = min(options.batch_size * options.accumulate, 4 * _BASE_BATCH)
+    return round(base * math.sqrt(batch_size / _BASE_BATCH), 6)
 
 
 def default_patience(epochs: float, eval_every: int) -> int:
