@@ -101,7 +101,8 @@ def _views_for_each_image(trainer: "Trainer", images: int) -> int:
     if not config.freeze_backbone or trainer.strategy.on_gpu or trainer.strategy.replicas > 1:
         return 0
     passes = (config.epochs or math.inf) * config.steps_per_epoch * config.batch_size / images
-    return 0 if passes < 2 else max(1, round(min(passes / _PASSES_FOR_A_VIEW, _MOST_VIEWS)))
+    whole_passes = int(min(passes, _MOST_VIEWS * _PASSES_FOR_A_VIEW))
+    return 0 if whole_passes < 2 else math.ceil(whole_passes / _PASSES_FOR_A_VIEW)
 
 
 def _time_left(trainer: "Trainer") -> float:
