@@ -12,7 +12,7 @@ from keras import KerasTensor, layers, ops
 from backbones.weights import IMAGENET_DEVIATION, IMAGENET_MEAN, Tensors
 
 PATCH = 16  # its own patches are 14 px, so it sees each image at 14/16 of its size
-_WIDTH, _HEADS, _DEPTH, _POSITIONS = 384, 6, 12, 37
+WIDTH, _HEADS, _DEPTH, _POSITIONS = 384, 6, 12, 37
 _TAPS = (3, 6, 9, 12)
 NORM_EPSILON = 1e-6
 register = keras.saving.register_keras_serializable
@@ -21,7 +21,7 @@ register = keras.saving.register_keras_serializable
 def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
     scale, offset = 1 / (255 * IMAGENET_DEVIATION), -IMAGENET_MEAN / IMAGENET_DEVIATION
     pixels = layers.Rescaling(scale.tolist(), offset.tolist(), name="normalize")(images)
-    patches = (embed := layers.Conv2D(_WIDTH, PATCH, PATCH, name="patches"))(pixels)
+    patches = (embed := layers.Conv2D(WIDTH, PATCH, PATCH, name="patches"))(pixels)
     tokens = (positions := PositionEmbedding(name="positions"))(patches)
     blocks = [TransformerBlock(_HEADS, name=f"block{number}") for number in range(1, _DEPTH + 1)]
     norm, maps = layers.LayerNormalization(epsilon=NORM_EPSILON, name="norm"), []
@@ -37,12 +37,12 @@ def build(name: str, weights: str, images: KerasTensor) -> list[KerasTensor]:
 def _load(tensors: Tensors, embed: Any, positions: Any, blocks: list[Any], norm: Any) -> None:
     # A bilinear resize from 16 to 14 px reads nothing outside its patch, so it folds into the kernel exactly.
     resize = np.maximum(0, 1 - np.abs((np.arange(14)[:, None] + 0.5) * PATCH / 14 - 0.5 - np.arange(PATCH)))
-    kernel = tensors.take("embeddings.patch_embeddings.projection.weight", (_WIDTH, 3, 14, 14))
+    kernel = tensors.take("embeddings.patch_embeddings.projection.weight", (WIDTH, 3, 14, 14))
     kernel = np.einsum("ocij,iy,jx->yxco", kernel, resize, resize, optimize=True)
     embed.set_weights([kernel, tensors.take("embeddings.patch_embeddings.projection.bias")])
-    table = tensors.take("embeddings.position_embeddings", (1, 1 + _POSITIONS**2, _WIDTH))[0]
+    table = tensors.take("embeddings.position_embeddings", (1, 1 + _POSITIONS**2, WIDTH))[0]
     class_token = tensors.take("embeddings.cls_token")[0, 0] + table[0]
-    positions.set_weights([class_token, table[1:].reshape(_POSITIONS, _POSITIONS, _WIDTH)])
+    positions.set_weights([class_token, table[1:].reshape(_POSITIONS, _POSITIONS, WIDTH)])
     for number, block in enumerate(blocks):
 
         def take(*names: str, layer: str = f"encoder.layer.{number}") -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """Convolutions as sums of products, in place of cuDNN's.
 
 At this batch size, XLA's search among cuDNN's algorithms had not ended after five minutes on an H100, and without the
-search a step took eight seconds.
+search the steps took seconds each.
 """
 
 import itertools
@@ -17,11 +17,11 @@ def convolve(x: Array, kernel: Array, strides: tuple, padding: str, feature_grou
     """As `lax.conv_general_dilated`, for channels last, square kernels, and one group or one for each channel."""
     pads = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
     x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
+    matrix = kernel.reshape(-1, kernel.shape[-1])
     if feature_group_count > 1:
-        weights = kernel.reshape(-1, kernel.shape[-1])
         taps = _taps(x, kernel.shape[0], strides)
-        return sum(tap.astype(jnp.float32) * weight for tap, weight in zip(taps, weights, strict=True)).astype(x.dtype)
-    patches, matrix = _patches(x, kernel.shape[0], strides), kernel.reshape(-1, kernel.shape[-1])
+        return sum(tap.astype(jnp.float32) * weight for tap, weight in zip(taps, matrix, strict=True)).astype(x.dtype)
+    patches = _patches(x, kernel.shape[0], strides)
     if kernel.size > _SMALL_KERNEL:
         return patches @ matrix
     # Image by image, since the gradient of one small matrix would keep only a few of the GPU's cores busy.

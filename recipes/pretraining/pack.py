@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from photos import OBJECT, STORED_SIDE
+from photos import CLASS_COUNT, OBJECT, STORED_SIDE
 from safetensors.numpy import save_file
 
 from boxwright import load_dataset
@@ -90,6 +90,8 @@ def main(folder: Path, file: Path) -> None:
     for domain in sorted((folder / "other").iterdir()):
         sources.append(_domain_photos(domain, next_label))
         next_label = max(photo.labels.max() for photo in sources[-1]) + 1
+    if next_label > CLASS_COUNT:
+        sys.exit(f"These photos have {next_label} classes. Raise CLASS_COUNT in photos.py, or leave a domain out.")
     photos = [photo for source in sources for photo in source]
     files = list(map_ahead(_as_webp, photos, None))
     arrays = {

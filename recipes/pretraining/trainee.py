@@ -10,7 +10,7 @@ from keras import layers, ops
 from photos import CLASS_COUNT, OBJECT
 from safetensors.numpy import load_file, save_file
 
-from backbones import mobilenetv4
+from backbones import dinov2, mobilenetv4
 from backbones.catalog import CATALOG, MOBILENETV4_COCO
 from backbones.dinov2_hybrid import CHANNEL_SCALES
 from detection.config.options import ModelOptions
@@ -22,7 +22,6 @@ from detection.model.pretrained_heads import neck_and_head_variables
 
 FAST = ModelOptions(backbone="mobilenetv4_small", weights="coco")
 BALANCED = ModelOptions(backbone="dinov2_hybrid", weights="lvd142m")
-_DINOV2_WIDTH = 384
 _STRIDES = (8, 16, 32)
 
 
@@ -46,14 +45,14 @@ class Trainee(keras.Model):
         self.fast = build_detector(FAST, keras.Model(images, maps), _STRIDES, CLASS_COUNT)
 
         widths = [x.shape[-1] for x in maps]
-        widths[1] += 3 * _DINOV2_WIDTH
+        widths[1] += 3 * dinov2.WIDTH
         hybrid = keras.Model(images, [layers.Conv2D(width, 1)(images) for width in widths])  # only for its widths
         self.balanced = build_detector(BALANCED, hybrid, _STRIDES, CLASS_COUNT).with_backbone(layers.Identity())
         self.scales = self.add_weight((widths[1],), "ones", trainable=False, name="scales")
 
         middle, coarse = (keras.Input(x.shape[1:]) for x in maps[1:])
-        enlarged = PixelShuffle(2)(layers.Conv2D(4 * _DINOV2_WIDTH, 1)(coarse))
-        self.projector = keras.Model([middle, coarse], enlarged + layers.Conv2D(_DINOV2_WIDTH, 1)(middle))
+        enlarged = PixelShuffle(2)(layers.Conv2D(4 * dinov2.WIDTH, 1)(coarse))
+        self.projector = keras.Model([middle, coarse], enlarged + layers.Conv2D(dinov2.WIDTH, 1)(middle))
         self.built = True
 
     def measure_scales(self, images: Array, dinov2_maps: Array) -> None:
@@ -67,7 +66,7 @@ class Trainee(keras.Model):
         return {
             "fast": _detection_loss(self.fast, maps, targets),
             "balanced": _detection_loss(self.balanced, _drop_channels(hybrid, key), targets),
-            "distillation": _cosine_distance(self.projector(maps[1:]), dinov2_maps[..., -_DINOV2_WIDTH:]),
+            "distillation": _cosine_distance(self.projector(maps[1:]), dinov2_maps[..., -dinov2.WIDTH:]),
         }
 
     def write_starts(self, folder: Path) -> None:

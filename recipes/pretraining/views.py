@@ -1,4 +1,4 @@
-"""Augmented views of the photos, drawn on the GPU: the host's cores could not keep up with it."""
+"""Augmented views of the photos, drawn on the GPU, so that it never waits for the host."""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, random
 from photos import OBJECT, STORED_SIDE, Photos
 
+from detection.data.batches.augment import MIN_VISIBLE_SHARE
 from detection.utils.boxes import IGNORE_CELL, PAD_VALUE
 
 _MOSAIC_SHARE = 0.65
@@ -15,7 +16,7 @@ _MOSAIC_SHARE = 0.65
 _SINGLE_SCALES, _MOSAIC_SCALES = (0.75, 1.7), (0.45, 1.5)
 _SQUARE_SCALE = 0.84  # gives a square photo the area of a usual one
 _MOST_STRETCH = 1.15  # of each side
-_MIN_VISIBLE_SHARE, _MIN_BOX_SIDE = 0.3, 4  # less is no fair target; nor is it background
+_MIN_BOX_SIDE = 4  # a smaller box is no fair target; nor is it background
 _MOST_TARGETS = 64
 
 
@@ -67,7 +68,7 @@ def _place(photos: Photos, side: int, scales: Array, index: Array, region: Array
     visible = jnp.clip(corners, low, high)
     whole_sides, sides = corners[:, 1] - corners[:, 0], visible[:, 1] - visible[:, 0]
     # A box that fills much of the region stays a target, however much of it is cut off.
-    is_fragment = sides.prod(axis=1) < _MIN_VISIBLE_SHARE * jnp.minimum(whole_sides.prod(axis=1), (high - low).prod())
+    is_fragment = sides.prod(axis=1) < MIN_VISIBLE_SHARE * jnp.minimum(whole_sides.prod(axis=1), (high - low).prod())
     ignored = photos.difficult[index] | is_fragment | (sides.max(axis=1) < _MIN_BOX_SIDE)
     return Part(image, visible.reshape(-1, 4), jnp.where(sides.min(axis=1) > 0, photos.labels[index], -1), ignored)
 

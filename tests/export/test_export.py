@@ -210,7 +210,7 @@ def test_refusals(overfitted, monkeypatch):
 @pytest.mark.slow
 def test_a_transformer_exports_at_any_size_and_in_int8_without_data(shapes, tmp_path, monkeypatch):
     """Untrained, its boxes reach far into the letterbox's padding, which must not count as a mismatch."""
-    for name, value in {"_WIDTH": 24, "_DEPTH": 4, "_TAPS": (1, 2, 3, 4)}.items():  # the real one takes a minute
+    for name, value in {"WIDTH": 24, "_DEPTH": 4, "_TAPS": (1, 2, 3, 4)}.items():  # the real one takes a minute
         monkeypatch.setattr(dinov2, name, value)
     monkeypatch.setitem(CATALOG, "dinov2_small", replace(CATALOG["dinov2_small"], stages=()))
     keras.utils.set_random_seed(0)

@@ -13,7 +13,7 @@ from eval.geometry import area
 from eval.instances import Instances
 
 # With less of it in view, an object is no fair target; nor is it background.
-_MIN_VISIBLE_SHARE = 0.3
+MIN_VISIBLE_SHARE = 0.3
 _MOST_PLAIN_PASSES = 10  # more without augmentation would overfit
 
 
@@ -87,7 +87,7 @@ def visible_part(instances: Instances, region: tuple[int, ...]) -> Instances:
     corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
     visible = np.clip(instances.boxes, 0, np.tile(room, 2))
     # A box that fills much of the region stays a target, however much of it is cut off.
-    is_fragment = area(visible) < _MIN_VISIBLE_SHARE * np.minimum(area(instances.boxes), room.prod())
+    is_fragment = area(visible) < MIN_VISIBLE_SHARE * np.minimum(area(instances.boxes), room.prod())
     return instances.with_boxes(visible + np.tile(corner, 2)).ignoring(is_fragment)[area(visible) > 0]
 
 
