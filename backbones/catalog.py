@@ -31,9 +31,7 @@ class BackboneSpec:
     frozen_layers: tuple[str, ...] = ()  # in its later stages
     lr_multiplier: float = 0.015  # low, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this fraction of the next one's rate (Clark et al. 2020)
-    # By stride, the share of a map's channels that each sample of stored features loses (Tompson et al. 2015). A run
-    # has only a few views of an image, and would learn them by heart.
-    channel_dropout: Mapping[int, float] = field(default_factory=dict)
+    channel_dropout: Mapping[int, float] = field(default_factory=dict)  # by stride, the share that a sample loses
     has_attention: bool = False
     gmacs: float | None = None  # billions of multiply-adds at 224x224, where those decide its speed
 
@@ -111,6 +109,7 @@ CATALOG = {
             for name in ("2_0_dw_start", "2_0_dw_mid", "3_1_dw_start", "3_1_dw_mid", "3_2_dw_mid", "3_3_dw_mid")
         ),
         lr_multiplier=0.3,
+        channel_dropout={8: 0.15, 16: 0.25, 32: 0.35},
     ),
     "mobilenetv2": _application(stages=("block_2_add", "block_5_add", "block_12_add", "block_16_project_BN")),
     "mobilenetv3small": _application(

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
+from keras import ops
 
 from detection.config.options import ModelOptions
 from detection.model.head import Head, build_head
-from detection.model.necks import build_neck, source_strides
+from detection.model.necks import build_neck, read_strides
 
 
 @keras.saving.register_keras_serializable("boxwright", "DenseDetector")
@@ -25,8 +26,11 @@ class DenseDetector(keras.Model):
         self.backbone, self.neck, self.head = backbone, neck, head
         self.built = True
 
-    def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
+    def call(self, images: Any, training: bool | None = None, channel_masks: Sequence[Any] = ()) -> dict[str, Any]:
+        """`channel_masks` are for dropout: a factor [batch, 1, 1, channels] for each of the backbone's maps."""
         maps = keras.tree.flatten(self.backbone(images, training=training))
+        if channel_masks:
+            maps = [x * ops.cast(mask, x.dtype) for x, mask in zip(maps, channel_masks, strict=True)]
         return self.head(self.neck(maps, training=training), training=training)
 
     def with_backbone(self, backbone: keras.Model) -> "DenseDetector":
@@ -61,7 +65,7 @@ def build_detector(
         class_count: How many scores each point gives.
     """
     maps = {}
-    for stride in sorted(set(strides).intersection(source_strides(options.strides, strides).values())):
+    for stride in read_strides(options.strides, strides):
         alike = [x for own, x in zip(strides, backbone.outputs, strict=True) if own == stride]
         maps[stride] = alike[0] if len(alike) == 1 else keras.layers.Concatenate(name=f"features_{stride}")(alike)
     return DenseDetector(

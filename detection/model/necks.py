@@ -25,6 +25,11 @@ def source_strides(levels: list[int], offered: Collection[int]) -> dict[int, int
     return sources
 
 
+def read_strides(levels: list[int], offered: Collection[int]) -> list[int]:
+    """Return the strides of the backbone's maps that a neck of these levels reads, the finest first."""
+    return sorted(set(offered).intersection(source_strides(levels, offered).values()))
+
+
 def build_neck(options: ModelOptions, channels: Mapping[int, int]) -> keras.Model:
     """Build the neck that `options.fpn` names.
 

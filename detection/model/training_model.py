@@ -34,9 +34,14 @@ class TrainingModel(CardedModel):
             super().make_train_function(force)
             self.train_function = self.wrap_step(self.train_function)  # type: ignore[has-type]
 
-    def call(self, images: Any, training: bool | None = None) -> dict[str, Any]:
-        """Return the outputs of `Head.call` for images [batch, height, width, 3] from 0 to 255."""
-        return self.network(ops.cast(images, "float32"), training=bool(training) and not self.fixed_statistics)
+    def call(self, inputs: Any, training: bool | None = None) -> dict[str, Any]:
+        """Return the outputs of `Head.call`.
+
+        `inputs` are images [batch, height, width, 3] from 0 to 255, or those followed by the masks of `ChannelDropout`.
+        """
+        images, *masks = keras.tree.flatten(inputs)
+        training = bool(training) and not self.fixed_statistics
+        return self.network(ops.cast(images, "float32"), training=training, channel_masks=masks)
 
     def detection_losses(self, outputs: dict[str, Any], targets: dict[str, Any]) -> dict[str, Any]:
         return self.network.head.detection_losses(outputs, targets)

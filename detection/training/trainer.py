@@ -19,6 +19,7 @@ from detection.model.prediction_model import PredictionModel
 from detection.model.training_model import TrainingModel
 from detection.snapshots.files import LAST_SNAPSHOT, save_snapshot
 from detection.training.feature_cache.caching import cache_features
+from detection.training.loop.dropout import ChannelDropout
 from detection.training.loop.ema import WeightEMA
 from detection.training.loop.inputs import Inputs
 from detection.training.loop.loggers import numbers_in
@@ -40,6 +41,7 @@ from eval.types import Results
 
 Logs = dict[str, Any]
 _SMALL_BATCH, _FREEZE_STATISTICS_FROM = 2, 0.4
+_PLAIN_EVALUATIONS = 2
 
 
 class Trainer:
@@ -157,7 +159,8 @@ class Trainer:
         in_order = [self._on_steps, *evaluation, *own, *checkpoint_and_stopping, on_epochs]
 
         self._batches = inputs.batches
-        self._feed = Feed(inputs.batches, state.step, config.workers, self.strategy.worker, self.strategy.replicas)
+        with_dropout = ChannelDropout(inputs.batches, self.plan.training_batches, self.model.network.neck, config)
+        self._feed = Feed(with_dropout, state.step, config.workers, self.strategy.worker, self.strategy.replicas)
         with self._interrupts.deferred(), self._feed.dataset(self.strategy, state.epoch_stats.steps) as dataset:
             try:
                 fitted.fit(
@@ -190,13 +193,10 @@ class Trainer:
         self.state.epoch_stats.seconds = seconds  # start-up is no part of an epoch
 
     def _before_step(self, batch: int, logs: Logs) -> None:
-        fitted, step, progress = self._fitted, self.state.step, self.schedule.progress(self.state)
+        fitted, progress = self._fitted, self.schedule.progress(self.state)
         self._learning_rate.follow(self.schedule.learning_rate(self.state))
-        # Only now does a timed run know how many passes it will have, and so when augmentation ends.
         if self.config.time_limit and progress:
-            passes = step / self._batches.steps_per_pass / progress
-            if progress >= self.plan.augmentation.augmented_share(passes):
-                self._batches.augment_until_step = min(self._batches.augment_until_step, step)
+            self._batches.augment_until_step = 0 if self._wants_plain_images(progress) else self.plan.augment_until_step
         # A small batch's own statistics stray too far from the moving ones, which prediction uses.
         if (
             self.config.batch_size <= _SMALL_BATCH
@@ -207,6 +207,15 @@ class Trainer:
             fitted.make_train_function(force=True)
         fitted.reset_metrics()  # the state keeps the epoch's sums, since `fit` forgets them on a resume
         self._step_began, self._waited_before = self.stopwatch.elapsed, self._feed.waited
+
+    def _wants_plain_images(self, progress: float) -> bool:
+        """Tell whether a timed run is near its end, by the time or by its patience.
+
+        Images as they are in use can lift mAP by several points, so it does not stop without having tried them.
+        """
+        passes = self.state.step / self._batches.steps_per_pass / progress  # only now does it know how many it has
+        is_losing_patience = 0 < self.stopping.patience - _PLAIN_EVALUATIONS <= self.stopping.wait
+        return is_losing_patience or progress >= self.plan.augmentation.augmented_share(passes)
 
     def _after_step(self, batch: int, logs: Logs) -> None:
         fitted, state, stats, count = self._fitted, self.state, self.state.epoch_stats, self.config.steps_per_execution

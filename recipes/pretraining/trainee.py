@@ -66,7 +66,7 @@ class Trainee(keras.Model):
         return {
             "fast": _detection_loss(self.fast, maps, targets),
             "balanced": _detection_loss(self.balanced, _drop_channels(hybrid, key), targets),
-            "distillation": _cosine_distance(self.projector(maps[1:]), dinov2_maps[..., -dinov2.WIDTH:]),
+            "distillation": _cosine_distance(self.projector(maps[1:]), dinov2_maps[..., -dinov2.WIDTH :]),
         }
 
     def write_starts(self, folder: Path) -> None:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 from boxwright import load_dataset
 from detection.data.batches import training
-from detection.data.batches.augment import Augmentation, Sample, compose
+from detection.data.batches.augment import NO_AUGMENTATION, Augmentation, Sample, compose
 from detection.data.batches.training import TrainingBatches
 from detection.data.dataset import Record
 from detection.utils.boxes import Size
@@ -21,7 +22,7 @@ def test_a_white_rectangles_box_fits_it_after_augmentation(seed):
     (x, y), (width, height) = random.integers(15, 40, 2), random.integers(8, 30, 2)
     image[y : y + height, x : x + width] = 255
     sample = Sample(image, Instances.of([[x, y, x + width, y + height]], [0]))
-    result = compose([sample], Size(128, 112), Augmentation(flip="hv", rot90=True), random)
+    result = compose([sample], Size(128, 112), Augmentation(flip="hv", rot90=True, stretch=1.4), random)
     padding = (result.image == 114).all(axis=2)
     grey = result.image.mean(axis=2)
     rows, columns = np.nonzero((grey > (grey.max() + grey.min()) / 2 + 10) & (grey > 135) & ~padding)
@@ -65,6 +66,30 @@ def test_from_a_step_on_images_stay_where_they_are_in_use(tmp_path):
     assert len(before) > 8
     assert [40, 20, 80, 60] not in before
     assert after == [[40, 20, 80, 60]] * 8
+
+
+def test_mixup_begins_after_two_passes_and_keeps_the_boxes_of_both_images(tmp_path):
+    for name, grey, box in (("dark", 40, (1, 1, 20, 20)), ("light", 200, (61, 41, 100, 80))):
+        write_voc(tmp_path, name, (name, *box), pixels=np.full((80, 120, 3), grey, np.uint8))
+    how = replace(NO_AUGMENTATION, mosaic_share=0, mixup_share=1)
+    options = {"batch_size": 2, "seed": 0, "augmentation": how, "mosaic": True, "augment_until_step": 20}
+    batches = TrainingBatches(load_dataset("voc", tmp_path).records, Size(120, 80), **options)
+
+    def greys_and_labels(steps):
+        samples = [batches.sample(step, row) for step in steps for row in range(2)]
+        return {(round(each.image.mean()), *sorted(each.instances.labels)) for each in samples}
+
+    assert greys_and_labels([0, 1, 2, 20, 21]) == {(40, 0), (200, 1)}
+    assert greys_and_labels(range(6, 20)) == {(40, 0, 0), (120, 0, 1), (200, 1, 1)}
+    assert len(batches.files(6)) == 4
+
+
+def test_the_fullest_mosaic_with_mixup_has_a_slot_for_every_box(tmp_path):
+    write_voc(tmp_path, "a", ("cat", 1, 1, 120, 80))
+    how = replace(NO_AUGMENTATION, mosaic_share=1, mixup_share=1)
+    records = load_dataset("voc", tmp_path).records
+    batches = TrainingBatches(records, Size(120, 80), batch_size=1, seed=0, augmentation=how, mosaic=True)
+    assert np.count_nonzero(batches.batch(10).targets["labels"] >= 0) == 5
 
 
 def test_difficult_boxes_are_masked_and_no_targets(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from boxwright import train
 from detection.training.loop.schedule import Schedule
 from detection.training.storage.state import TrainerState
-from helpers import TINY, config_of, plan_of
+from helpers import TINY, config_of, plan_of, train_by
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,17 @@ def test_the_warm_up_uses_no_patience_and_a_run_that_learnt_nothing_says_why(sha
     run = train("voc", shapes, callbacks=[falling], **TINY | options)
     assert (run.best_epoch, run.epochs_run) == (1, 5)  # the fourth epoch ends the warm-up
     assert "The mAP stayed 0. The likely causes" in capsys.readouterr().err
+
+
+def test_a_timed_run_tries_plain_images_before_its_patience_ends(shapes):
+    scores, is_augmented = [1, 2, 0, 0, 3, 0, 0, 0, 0], []
+
+    class Spy(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            logs["score"] = scores[epoch]
+            is_augmented.append(plan.training_batches.augment_until_step > 0)
+
+    options = {"time_limit": 600, "steps_per_epoch": 1, "patience": 4, "monitor": "score", "schedule": "step"}
+    plan = plan_of(TINY | {"format": "voc", "data": shapes, "epochs": 1000} | options, callbacks=[Spy()])
+    train_by(plan)
+    assert is_augmented == [True, True, True, True, False, True, True, False, False]

@@ -135,26 +135,6 @@ def test_boxes_follow_their_features_into_a_mosaic(seed, shapes):
             np.testing.assert_allclose(x * (1 - ignored[:: stride // 4, :: stride // 4]), drawn, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("step", "kept_share"), [(600, 0.8), (5000, 0.6)])
-def test_each_sample_loses_whole_channels_of_its_own_and_keeps_its_mean(step, kept_share, shapes):
-    layout = FeatureLayout([(8, 8, 20), (4, 4, 1000)], [8, 16])
-    pixels = TrainingBatches(
-        load_dataset("voc", shapes).records, Size(64, 64), batch_size=8, seed=0, augmentation=Augmentation()
-    )
-    views = [StoredView(Instances.of([], []), Size(64, 64))]
-    with closing(FeatureStore(None, layout)) as store:
-        store.write(0, np.ones((1, layout.size)))
-        batches = FeatureBatches(pixels, store, views, channel_dropout={16: 0.4})
-        features = batches.batch(step).images
-        np.testing.assert_array_equal(batches.batch(step).images, features)  # as a resumed run needs
-    untouched, thinned = layout.maps(features)
-    kept = thinned[:, :1, :1] > 0
-    np.testing.assert_allclose(untouched, 1, rtol=1e-6)
-    np.testing.assert_allclose(thinned, np.broadcast_to(kept / kept_share, thinned.shape), rtol=1e-6)
-    assert kept.mean() == pytest.approx(kept_share, abs=0.02)  # about four standard errors of 8,000 draws
-    assert len(np.unique(kept, axis=0)) == 8
-
-
 def test_dinov2_learns_at_a_rate_that_decays_by_layer(shapes):
     model, _ = build_models(load_dataset("voc", shapes), backbone="dinov2_small", fpn="bifpn", image_size=(70, 50))
     shares = {

@@ -120,12 +120,17 @@ def test_fine_tuning_keeps_shared_classes_and_the_held_out_images(overfitted, tm
 def test_a_timed_run_ends_decayed_and_evaluated(shapes):
     """On a clock that each step moves by a second."""
     steps = []
-    tick = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: steps.append(batch))
+
+    def note_whether_augmented(batch, logs):
+        steps.append(plan.training_batches.augment_until_step > 0)
+
+    tick = keras.callbacks.LambdaCallback(on_train_batch_begin=note_whether_augmented)
     options = {"time_limit": 0.5, "steps_per_epoch": 7, "eval_every": 9, "snapshots": False}
     plan = plan_of(TINY | options | {"format": "voc", "data": shapes}, callbacks=[tick])
     run = train_by(plan, Stopwatch(lambda: len(steps)))
     assert 20 < len(steps) <= 30
-    assert 0.5 < plan.training_batches.augment_until_step / len(steps) < 0.8
+    assert steps == sorted(steps, reverse=True)
+    assert 0.5 < np.mean(steps) < 0.8
     assert run.history[-1]["learning_rate"] < 0.05 * run.history[0]["learning_rate"]
     assert run.best_epoch == run.epochs_run
     assert sorted(path.name for path in run.folder.iterdir() if path.name[0] != ".") == [
@@ -135,8 +140,10 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes):
     ]
 
 
-@pytest.mark.parametrize(("epochs", "expected"), [(5, (False, 30)), (20, (True, 120)), (100, (True, 900))])
-def test_a_run_ends_in_place_for_two_fifths_or_ten_passes(epochs, expected):
+@pytest.mark.parametrize(
+    ("epochs", "expected"), [(5, (False, 30)), (20, (True, 120)), (40, (True, 300)), (100, (True, 800))]
+)
+def test_a_run_ends_in_place_for_ten_passes_but_one_to_two_fifths(epochs, expected):
     assert plan_mosaic(config_of(epochs=epochs, steps_per_epoch=10), 40, Augmentation()) == pytest.approx(expected)
 
 

@@ -1,8 +1,7 @@
 """Random changes to training images that keep their boxes true."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -14,7 +13,8 @@ from eval.instances import Instances
 
 # With less of it in view, an object is no fair target; nor is it background.
 MIN_VISIBLE_SHARE = 0.3
-_MOST_PLAIN_PASSES = 10  # more without augmentation would overfit
+# More passes without augmentation would overfit. But in a shorter share, the rate is too low to learn from them.
+_MOST_PLAIN_PASSES, _LEAST_PLAIN_SHARE = 10, 0.2
 
 
 class Sample(NamedTuple):
@@ -28,18 +28,28 @@ class Augmentation:
     flip_chance: float = 0.5
     rot90: bool = False
     zoom: float = 1.35  # images shrink or grow by up to this factor
+    stretch: float = 1.0  # their aspect ratio changes by up to this factor
     shift: float = 0.1  # of the canvas
     colour: float = 1.0  # strength
     mosaic_share: float = 0.5  # of the samples, in a run that has mosaics
+    mixup_share: float = 0.0  # likewise
+    dropout_rounds: int = 1  # of the backbone's channel dropout
     plain_share: float = 0.4  # of a run: it ends on images as they are in use, which sharpens its boxes
+
+    def without_moving(self) -> "Augmentation":
+        """Return the part of it that leaves images at the size and place that they have in use."""
+        return replace(self, zoom=1, stretch=1, shift=0)
 
     def augmented_share(self, passes: float) -> float:
         """Return the part of a run of so many passes in which images are scaled, shifted and made into mosaics."""
-        return 1 - min(self.plain_share, _MOST_PLAIN_PASSES / max(passes, 1))
+        return 1 - min(self.plain_share, max(_MOST_PLAIN_PASSES / max(passes, 1), _LEAST_PLAIN_SHARE))
 
 
-# For a small network that learns quickly, and so soon knows its images by heart. Still more scored less.
-STRONG_AUGMENTATION = Augmentation(zoom=1.6, mosaic_share=0.8, plain_share=0.2)
+# For a small network that learns quickly, and so soon knows its images by heart.
+STRONG_AUGMENTATION = Augmentation(zoom=1.6, stretch=1.4, mosaic_share=0.8, mixup_share=0.3, plain_share=0.2)
+# For a frozen backbone and fewer images than this. With more, it gained nothing or lost.
+FEW_SHOT_IMAGES = 100
+FEW_SHOT_AUGMENTATION = Augmentation(zoom=1.8, stretch=1.4, dropout_rounds=2)
 NO_AUGMENTATION = Augmentation(flip="none", zoom=1, shift=0, colour=0)
 
 
@@ -54,6 +64,12 @@ def compose(samples: Sequence[Sample], canvas: Size, how: Augmentation, random: 
     return Sample(image, Instances.concatenate(parts))
 
 
+def mixup(first: Sample, second: Sample) -> Sample:
+    """Blend two samples evenly, and keep the objects of both (Zhang et al. 2019)."""
+    image = cv2.addWeighted(first.image, 0.5, second.image, 0.5, 0)
+    return Sample(image, Instances.concatenate([first.instances, second.instances]))
+
+
 def mosaic_regions(canvas: Size, random: np.random.Generator) -> list[tuple[int, int, int, int]]:
     x, y = (round(side * random.uniform(0.3, 0.7)) for side in canvas)
     return [(0, 0, x, y), (x, 0, canvas.width, y), (0, y, x, canvas.height), (x, y, *canvas)]
@@ -64,7 +80,7 @@ def _place(
 ) -> Instances:
     """Draw the sample into a region of the canvas, and return its objects there."""
     room = np.subtract(region[2:], region[:2])
-    linear = _orientation(how, random) * math.exp(random.uniform(-1, 1) * math.log(how.zoom))
+    linear = _orientation(how, random) * _scales(how, random)
     span = linear @ size_of(sample.image)
     position = np.zeros(2)
     if how.shift:
@@ -96,6 +112,12 @@ def _orientation(how: Augmentation, random: np.random.Generator) -> np.ndarray:
     mirror = [-1 if axis in how.flip and random.random() < how.flip_chance else 1 for axis in "hv"]
     turns = int(random.integers(4)) if how.rot90 else 0
     return np.linalg.matrix_power(np.array([[0, -1], [1, 0]]), turns) @ np.diag(mirror)
+
+
+def _scales(how: Augmentation, random: np.random.Generator) -> np.ndarray:
+    """The factors for an image's width and height."""
+    zoom, aspect = np.power([how.zoom, how.stretch], random.uniform(-1, 1, 2))
+    return zoom * np.sqrt([aspect, 1 / aspect])
 
 
 def _recolour(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:

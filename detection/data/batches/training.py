@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detection.data.bands import PIXEL_RULE
-from detection.data.batches.augment import NO_AUGMENTATION, Augmentation, Sample, compose
+from detection.data.batches.augment import NO_AUGMENTATION, Augmentation, Sample, compose, mixup
 from detection.data.batches.own_augmentation import AugmentFunction, OwnAugmentation
 from detection.data.batches.tiling import tile_windows
 from detection.data.dataset import Record
@@ -19,6 +19,8 @@ from eval.geometry import area
 _CACHE_BYTES = 2**30
 _RECENT = 32  # where the images outgrow the cache, mosaics are filled from the last so many, which are still decoded
 _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
+# Mixup and dropout grow from nothing between these passes (Morerio et al. 2017). Before, they only slow the learning.
+_REGULARIZATION_PASSES = (2, 6)
 
 
 class TrainingBatch(NamedTuple):
@@ -26,6 +28,18 @@ class TrainingBatch(NamedTuple):
     # boxes [batch, M, 4]; labels [batch, M], -1 for padding; ignored [batch, rows, columns], cells of IGNORE_CELL px;
     # and only where some images are not labelled for every class, labelled [batch, classes]
     targets: dict[str, np.ndarray]
+
+
+class _Draw(NamedTuple):
+    """The records that a sample is made of."""
+
+    parts: list[int]  # one, or four for a mosaic
+    overlay: list[int]  # one for mixup, or none
+    random: np.random.Generator
+
+    @property
+    def indices(self) -> list[int]:
+        return self.parts + self.overlay
 
 
 def repeated_indices(records: Sequence[Record], tile: Size | None) -> np.ndarray:
@@ -81,7 +95,8 @@ class TrainingBatches:
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
         fullest = max(1, *(len(record.targets) for record in records))
         self._own_augment = own_augment and OwnAugmentation(own_augment, len(class_names), 2 * fullest + 32)
-        self.box_slots = (self._own_augment.max_boxes if self._own_augment else fullest) * (4 if mosaic else 1)
+        most_images = 4 + bool(augmentation.mixup_share) if mosaic else 1
+        self.box_slots = (self._own_augment.max_boxes if self._own_augment else fullest) * most_images
         labelled = np.array([record.is_labelled_for(class_names) for record in records], np.uint8)
         self._labelled = None if labelled.all() else labelled
         self._order = lru_cache(maxsize=4)(self._shuffled)
@@ -95,11 +110,15 @@ class TrainingBatches:
     def steps_per_pass(self) -> int:
         return math.ceil(len(self.indices) / self.batch_size)
 
+    def regularization(self, step: int) -> float:
+        """Return the strength of mixup and dropout at a global step, from 0 to 1."""
+        return float(np.interp(step * self.batch_size / len(self.indices), _REGULARIZATION_PASSES, (0, 1)))
+
     def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
         """Return the batch of a global step. `share` picks one worker's rows of the global batch."""
         rows = range(self.batch_size)[share]
         images, targets = stacked([self.sample(step, row) for row in rows], self.image_size, self.box_slots)
-        return TrainingBatch(images, targets | self.labelled(self._draw(step, row)[0] for row in rows))
+        return TrainingBatch(images, targets | self.labelled(self._draw(step, row).indices for row in rows))
 
     def labelled(self, samples: Iterable[Sequence[int]]) -> dict[str, np.ndarray]:
         """Return the target `labelled`, if there is one, for samples that are each made of these records."""
@@ -107,16 +126,17 @@ class TrainingBatches:
         return {} if table is None else {"labelled": np.stack([table[list(each)].min(axis=0) for each in samples])}
 
     def sample(self, step: int, row: int) -> Sample:
-        indices, random = self._draw(step, row)
-        moves = len(indices) > 1 or step < self.augment_until_step  # a timed run lowers the step while threads are here
-        how = self.augmentation if moves else replace(self.augmentation, zoom=1, shift=0)
-        return self._composed(indices, how, random, step * self.batch_size + row)
+        (parts, overlay, random), position = self._draw(step, row), step * self.batch_size + row
+        moves = len(parts) > 1 or step < self.augment_until_step  # a timed run moves the step while threads are here
+        how = self.augmentation if moves else self.augmentation.without_moving()
+        sample = self._composed(parts, how, random, position)
+        return mixup(sample, self._composed(overlay, how, random, position)) if overlay else sample
 
     def view(self, number: int) -> Sample:
         """Return one of the views that are worth storing: first each image as it is, then mirrored, then moved."""
         passes, how = number // len(self.indices), self.augmentation
         if passes < 2 and not self._tile:
-            how = replace(how, flip_chance=1, zoom=1, shift=0) if passes else NO_AUGMENTATION
+            how = replace(how.without_moving(), flip_chance=1) if passes else NO_AUGMENTATION
         random = np.random.default_rng([self.seed, 3, number])
         return self._composed([self.index_of_view(number)], how, random, number)
 
@@ -129,18 +149,22 @@ class TrainingBatches:
         return compose(parts, self.image_size, how, random)
 
     def files(self, step: int) -> list[str]:
-        return [self.records[index].name for row in range(self.batch_size) for index in self._draw(step, row)[0]]
+        return [self.records[index].name for row in range(self.batch_size) for index in self._draw(step, row).indices]
 
-    def _draw(self, step: int, row: int) -> tuple[list[int], np.random.Generator]:
+    def _draw(self, step: int, row: int) -> _Draw:
         position = step * self.batch_size + row
         random = np.random.default_rng([self.seed, 1, position])
-        indices = [self._index_at(position)]
-        if random.random() < self.augmentation.mosaic_share and self._mosaic and step < self.augment_until_step:
-            if self._mixes_recent and position >= _RECENT:
-                indices += [self._index_at(position - 1 - back) for back in random.choice(_RECENT, 3, replace=False)]
-            else:
-                indices += random.choice(self.indices, 3).tolist()
-        return indices, random
+        is_mosaic = random.random() < self.augmentation.mosaic_share
+        is_mixup = random.random() < self.augmentation.mixup_share * self.regularization(step)
+        if not (self._mosaic and step < self.augment_until_step):
+            is_mosaic = is_mixup = False
+        parts = [self._index_at(position), *self._partners(3 if is_mosaic else 0, position, random)]
+        return _Draw(parts, self._partners(1 if is_mixup else 0, position, random), random)
+
+    def _partners(self, count: int, position: int, random: np.random.Generator) -> list[int]:
+        if self._mixes_recent and position >= _RECENT:
+            return [self._index_at(position - 1 - back) for back in random.choice(_RECENT, count, replace=False)]
+        return random.choice(self.indices, count).tolist()
 
     def _index_at(self, position: int) -> int:
         passes, place = divmod(int(position), len(self.indices))

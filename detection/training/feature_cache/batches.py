@@ -1,6 +1,6 @@
 """Batches from the stored features of a frozen backbone, which spares computing them again at every step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,9 +12,6 @@ from detection.training.feature_cache.store import FeatureStore
 from detection.utils.boxes import Size
 from eval.instances import Instances
 
-# Dropout grows from nothing between these steps (Morerio et al. 2017), since a shorter run has not overfitted yet.
-_DROPOUT_RAMP_STEPS = (400, 800)
-
 
 class StoredView(NamedTuple):
     instances: Instances
@@ -22,10 +19,9 @@ class StoredView(NamedTuple):
 
 
 class FeatureBatches:
-    """An endless stream of the stored views, in a new random order for each pass. Half are mosaics of feature maps.
+    """An endless stream of the stored views, in a new random order for each pass. Some are mosaics of feature maps.
 
     `places` says where each view lies in the store, if not in order. `box_slots` is by default room for every box.
-    `channel_dropout` gives, by stride, the share of a map's channels that each sample loses.
     """
 
     def __init__(
@@ -36,7 +32,6 @@ class FeatureBatches:
         *,
         places: Sequence[int] | None = None,
         box_slots: int | None = None,
-        channel_dropout: Mapping[int, float] | None = None,
     ) -> None:
         self.batch_size, self.steps_per_pass = pixels.batch_size, pixels.steps_per_pass
         self.augment_until_step = pixels.augment_until_step
@@ -47,7 +42,6 @@ class FeatureBatches:
             [np.multiply(shape, stride) // self._cell for shape, stride in zip(*layout, strict=True)], 0
         )
         self._grid = Size(int(columns), int(rows))
-        self._channel_dropout = channel_dropout or {}
         self._places = places or range(len(views))
         self._box_slots = box_slots or 4 * max(1, *(len(view.instances) for view in views))
         self._order = lru_cache(maxsize=4)(
@@ -57,8 +51,6 @@ class FeatureBatches:
     def batch(self, step: int, share: slice = slice(None)) -> TrainingBatch:
         draws = [self._draw(step, row) for row in range(self.batch_size)[share]]
         samples = [self._sample(*each) for each in draws]
-        for sample, (_, random) in zip(samples, draws, strict=True):
-            self._drop_channels(sample.image, float(np.interp(step, _DROPOUT_RAMP_STEPS, (0, 1))), random)
         features, targets = stacked(samples, self._pixels.image_size, self._box_slots)
         records = ([self._pixels.index_of_view(number) for number in numbers] for numbers, _ in draws)
         return TrainingBatch(features, targets | self._pixels.labelled(records))
@@ -76,11 +68,6 @@ class FeatureBatches:
         if is_mosaic and step < self.augment_until_step and min(self._grid) > 1:
             numbers += random.integers(len(self._views), size=3).tolist()
         return numbers, random
-
-    def _drop_channels(self, flat: np.ndarray, strength: float, random: np.random.Generator) -> None:
-        for x, stride in zip(self._layout.maps(flat), self._layout.strides, strict=True):
-            if share := strength * self._channel_dropout.get(stride, 0):
-                x *= (random.random(x.shape[-1]) >= share) / np.float32(1 - share)
 
     def _sample(self, numbers: list[int], random: np.random.Generator) -> Sample:
         flat = self._store.read(self._places[numbers[0]])

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from backbones.catalog import backbone_spec
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.training.feature_cache.batches import FeatureBatches, StoredView
 from detection.training.feature_cache.frozen_backbone import FrozenBackbone
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 Backbone = Callable[[np.ndarray, Size], np.ndarray]
 _PASSES_FOR_A_VIEW = 6  # computing a view costs about as much as training on it this often
-_MOST_VIEWS = 16
+_MOST_VIEWS, _VIEWS_OF_FEW_IMAGES = 16, 500  # of each image; or so many in all, where that is more
 # Of the time that is left: a first view of each image may take this much, and all views together this much.
 _FIRST_VIEW_SHARE, _VIEWS_SHARE = 0.8, 0.45
 _FIXED_SECONDS = 12  # for compiling the step and ending the run, which neither views nor steps can use
@@ -89,8 +88,7 @@ def cache_features(trainer: "Trainer", pixels: TrainingBatches, held: ExitStack)
         stopwatch.elapsed = began
     with trainer.strategy.scope():
         model = trainer.model.with_backbone(backbone.unflattening())
-    batches = FeatureBatches(pixels, store, views, channel_dropout=backbone_spec(config.backbone).channel_dropout)
-    return Inputs(model, batches, FeaturePredictor(model.network, model.card), validation)
+    return Inputs(model, FeatureBatches(pixels, store, views), FeaturePredictor(model.network, model.card), validation)
 
 
 def _views_for_each_image(trainer: "Trainer", images: int) -> int:
@@ -101,7 +99,8 @@ def _views_for_each_image(trainer: "Trainer", images: int) -> int:
     if not config.freeze_backbone or trainer.strategy.on_gpu or trainer.strategy.replicas > 1:
         return 0
     passes = (config.epochs or math.inf) * config.steps_per_epoch * config.batch_size / images
-    whole_passes = int(min(passes, _MOST_VIEWS * _PASSES_FOR_A_VIEW))
+    most_views = max(_MOST_VIEWS, _VIEWS_OF_FEW_IMAGES // images)
+    whole_passes = int(min(passes, most_views * _PASSES_FOR_A_VIEW))
     return 0 if whole_passes < 2 else math.ceil(whole_passes / _PASSES_FOR_A_VIEW)
 
 

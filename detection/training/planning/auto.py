@@ -26,6 +26,7 @@ from detection.training.planning.budget import (
 )
 from detection.training.planning.machine import Machine
 
+_BALANCED_BACKBONE = PRESETS["balanced"].options["backbone"]
 _USUAL_SIDE, _LARGEST_SIDE = 320, 640  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
@@ -52,26 +53,11 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
         return AutoChoice("accurate", "there is a GPU", _long_side(train, _LARGEST_SIDE))
 
     minutes = options.time_limit or _MINUTES_WITHOUT_LIMIT * max(1, len(train) / _FOR_IMAGES)
-    backbone = PRESETS["balanced"].options["backbone"]
-    frozen_budget = Budget.of(minutes, max(len(train), _FEWEST_IMAGES), options, machine)
-    frozen_pixels = frozen_budget.pixels(_FROZEN_PASSES * (backbone_spec(backbone).gmacs or 0))
-    storable_pixels = MOST_STORED_BYTES / _STORED_BYTES_A_PIXEL / max(len(train), 1)
-    fewest_pixels = math.prod(choose_image_size(train, options.image_size, SMALLEST_SIDE))
-    if options.tile:
-        why_fast = "tiles take a larger model too long"
-    elif options.trainable_stages:
-        why_fast = "the backbone of balanced is frozen"
-    elif fewest_pixels > frozen_pixels:
-        why_fast = "there is no time for a larger model"
-    elif fewest_pixels > storable_pixels:
-        why_fast = "balanced could not store the features of so many images"
-    elif not machine.can_get_weights(backbone):
-        why_fast = "the weights of balanced cannot be downloaded"
-    else:
-        side = _side_for_objects(train, min(frozen_pixels, storable_pixels), SMALLEST_SIDE)
-        return AutoChoice(
-            "balanced", "it scores best on a CPU, though --preset fast is ten times as quick in use", side
-        )
+    frozen_pixels = _pixels_for_balanced(options, minutes, len(train), machine)
+    if not (why_fast := _why_not_balanced(options, train, frozen_pixels, machine)):
+        side = _side_for_objects(train, min(frozen_pixels, _storable_pixels(train)), SMALLEST_SIDE)
+        why = "it scores best on a CPU, though --preset fast is ten times as quick in use"
+        return AutoChoice("balanced", why, side)
 
     pixels = Budget.of(minutes, len(train), options, machine).pixels(GMACS_OF_THE_REST)
     side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
@@ -81,6 +67,31 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
         return AutoChoice("fast", why_fast, side)
     passes = pixels / math.prod(choose_image_size(train, options.image_size or side))
     return AutoChoice("fast", why_fast, side, int(np.clip(passes, FEWEST_EPOCHS, MOST_EPOCHS)))
+
+
+def _why_not_balanced(options: Options, train: Sequence[Record], most_pixels: float, machine: Machine) -> str | None:
+    fewest_pixels = math.prod(choose_image_size(train, options.image_size, SMALLEST_SIDE))
+    if options.tile:
+        return "tiles take a larger model too long"
+    if options.trainable_stages:
+        return "the backbone of balanced is frozen"
+    if fewest_pixels > most_pixels:
+        return "there is no time for a larger model"
+    if fewest_pixels > _storable_pixels(train):
+        return "balanced could not store the features of so many images"
+    if not machine.can_get_weights(_BALANCED_BACKBONE):
+        return "the weights of balanced cannot be downloaded"
+    return None
+
+
+def _pixels_for_balanced(options: Options, minutes: float, images: int, machine: Machine) -> float:
+    """Return how many pixels of each image `balanced` has the time for."""
+    budget = Budget.of(minutes, max(images, _FEWEST_IMAGES), options, machine)
+    return budget.pixels(_FROZEN_PASSES * (backbone_spec(_BALANCED_BACKBONE).gmacs or 0))
+
+
+def _storable_pixels(train: Sequence[Record]) -> float:
+    return MOST_STORED_BYTES / _STORED_BYTES_A_PIXEL / max(len(train), 1)
 
 
 def _wanted_scale(train: Sequence[Record]) -> float:

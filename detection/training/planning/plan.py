@@ -18,7 +18,7 @@ from detection.config.parsing import exact_size
 from detection.config.presets import AUTO, preset_named
 from detection.config.starts import photos_of_start
 from detection.data.bands import PIXEL_RULE
-from detection.data.batches.augment import STRONG_AUGMENTATION, Augmentation
+from detection.data.batches.augment import FEW_SHOT_AUGMENTATION, FEW_SHOT_IMAGES, STRONG_AUGMENTATION, Augmentation
 from detection.data.batches.training import TrainingBatches, repeated_indices
 from detection.data.checks.advice import advise
 from detection.data.dataset import Dataset, target_counts
@@ -147,8 +147,8 @@ def make_plan(
     is_strong = resumed.config.strong_augmentation if resumed else preset_named(config.preset).strong_augmentation
     stored = replace(card.config, own_augment=parts.augment is not None, strong_augmentation=is_strong)
     card = replace(card, config=stored)
-    augmentation = replace(STRONG_AUGMENTATION if is_strong else Augmentation(), flip=config.flip, rot90=config.rot90)
     images = len(repeated_indices(dataset.splits["train"], card.tile))
+    augmentation = _choose_augmentation(stored, images)
     mosaic, augment_until_step = plan_mosaic(config, images, augmentation)
     plan = Plan(
         config=config,
@@ -184,6 +184,15 @@ def _classes_without_boxes(card: Card, parent: Card | None) -> tuple[str, ...]:
     known = {name for name, count in counts.items() if count}.union(parent.kept_classes)
     boxes = zip(card.class_names, card.training_boxes, strict=True)
     return tuple(name for name, count in boxes if not count and name in known)
+
+
+def _choose_augmentation(options: StoredOptions, images: int) -> Augmentation:
+    augmentation = Augmentation()
+    if options.strong_augmentation:
+        augmentation = STRONG_AUGMENTATION
+    elif options.freeze_backbone and images < FEW_SHOT_IMAGES:
+        augmentation = FEW_SHOT_AUGMENTATION
+    return replace(augmentation, flip=options.flip, rot90=options.rot90)
 
 
 def plan_mosaic(config: Config, images: int, augmentation: Augmentation) -> tuple[bool, float]:

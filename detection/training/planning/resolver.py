@@ -89,8 +89,8 @@ def resolve(request: Request, data: DataFacts, machine: Machine) -> Resolution:
             if request.fixed.isdisjoint(values):
                 options = replace(options, **values)
                 reasons.append(reason)
-    options = replace(options, lr=options.lr or _default_rate(options, is_snapshot=request.parent is not None))
-    return Resolution(_completed(options, data, machine), list(filter(None, reasons)))
+    config = _completed(options, data, machine, is_snapshot=request.parent is not None)
+    return Resolution(config, list(filter(None, reasons)))
 
 
 def _suit_the_devices(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
@@ -219,7 +219,7 @@ def _canvas(options: Options, data: DataFacts, machine: Machine) -> Size:
     return choose_image_size(data.train, options.image_size, _longest_side(options, machine))
 
 
-def _completed(options: Options, data: DataFacts, machine: Machine) -> Config:
+def _completed(options: Options, data: DataFacts, machine: Machine, *, is_snapshot: bool) -> Config:
     """Give a value to each option that is still None and must not be."""
     image_size, tile = choose_sizes(data.train, options.image_size, options.tile, _longest_side(options, machine))
     images = max(1, len(repeated_indices(data.train, tile)))
@@ -234,6 +234,7 @@ def _completed(options: Options, data: DataFacts, machine: Machine) -> Config:
         "n_stage": len(options.strides),
         "image_size": str(image_size),
         "tile": tile and str(tile),
+        "lr": options.lr or _default_rate(options, is_snapshot=is_snapshot),
         "epochs": epochs,
         "patience": patience,
         "steps_per_epoch": math.ceil(steps / options.steps_per_execution) * options.steps_per_execution,

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from boxwright import build_models, load_dataset
+from detection.config.options import ModelOptions
+from detection.data.batches.augment import FEW_SHOT_AUGMENTATION, Augmentation
+from detection.data.batches.training import TrainingBatches
+from detection.model.necks import build_neck
+from detection.training.loop.dropout import ChannelDropout
+from detection.utils.boxes import Size
+
+
+def with_dropout(shapes, images, backbone="dinov2_hybrid"):
+    records = load_dataset("voc", shapes).records[:1] * images
+    how = FEW_SHOT_AUGMENTATION if images == 10 else Augmentation()
+    pixels = TrainingBatches(records, Size(64, 64), batch_size=10, seed=0, augmentation=how)
+    options = ModelOptions(backbone=backbone)
+    return ChannelDropout(pixels, pixels, build_neck(options, {8: 20, 16: 1000, 32: 30}), options)
+
+
+@pytest.mark.parametrize(
+    ("images", "passes", "kept_share"), [(400, 2, 1), (400, 4, 0.75), (400, 50, 0.5), (10, 4, 0.625), (10, 50, 0.25)]
+)
+def test_dropout_grows_with_the_passes_is_stronger_for_few_images_and_keeps_the_mean(
+    images, passes, kept_share, shapes
+):
+    (_, *masks), _ = with_dropout(shapes, images).batch(passes * images // 10)
+    assert [mask.shape for mask in masks] == [(10, 1, 1, 20), (10, 1, 1, 1000), (10, 1, 1, 30)]
+    kept = masks[1] > 0
+    np.testing.assert_allclose(masks[1], kept / kept_share, rtol=1e-6)
+    assert kept.mean() == pytest.approx(kept_share, abs=0.02)  # four standard errors of 10,000 draws
+
+
+def test_each_sample_has_a_mask_of_its_own_whichever_worker_or_restart_draws_it(shapes):
+    whole, _ = with_dropout(shapes, 10).batch(30)
+    assert len(np.unique(whole[2], axis=0)) == 10
+    np.testing.assert_equal(with_dropout(shapes, 10).batch(30, slice(5, 10))[0], tuple(x[5:] for x in whole))
+    assert not np.array_equal(with_dropout(shapes, 10).batch(31)[0][2], whole[2])
+
+
+def test_a_backbone_without_dropout_gets_no_masks(shapes):
+    inputs, _ = with_dropout(shapes, 10, "resnet50").batch(30)
+    assert len(inputs) == 1
+
+
+def test_the_neck_sees_only_the_channels_that_the_masks_keep(shapes):
+    model, _ = build_models(load_dataset("voc", shapes), backbone="mobilenetv4_small", image_size=(64, 64))
+    images = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+
+    def scores(factor):
+        masks = [np.full((2, 1, 1, x.shape[-1]), factor, np.float32) for x in model.network.neck.inputs]
+        return model.predict_on_batch((images, *masks))["scores"]
+
+    assert not np.allclose(*scores(1), atol=1e-5)
+    np.testing.assert_allclose(*scores(0), atol=1e-6)
+    np.testing.assert_allclose(scores(1), model(images)["scores"], atol=1e-5)
