@@ -29,7 +29,7 @@ from detection.utils.errors import InputError
 from eval.instances import Instances
 
 _CANVAS = Size(512, 512)  # above the preset's: with few photos, small objects gain more from pixels than from steps
-# A higher rate than the preset's, since it has only a few steps for each photo, and none of its channel dropout.
+# The rate is the one that benchmarks/labelling.py was run with; the preset's is lower.
 _OPTIONS: dict[str, Any] = {"preset": "balanced", "lr": 2e-3, "devices": "cpu", "max_detections": 300}
 _WARM_UP_STEPS = 12
 _STEPS_A_ROUND, _VIEWS_A_ROUND = 8, 4

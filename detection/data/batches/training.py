@@ -19,7 +19,7 @@ from eval.geometry import area
 _CACHE_BYTES = 2**30
 _RECENT = 32  # where the images outgrow the cache, mosaics are filled from the last so many, which are still decoded
 _CROPS_ON_OBJECTS = 0.7  # the other crops fall anywhere, so that empty ground is learnt too
-# Mixup and dropout grow from nothing between these passes (Morerio et al. 2017). Before, they only slow the learning.
+# Mixup and dropout grow from nothing between these passes (Morerio et al. 2017): before, nothing is overfitted.
 _REGULARIZATION_PASSES = (2, 6)
 
 
