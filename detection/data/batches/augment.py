@@ -116,7 +116,9 @@ def _orientation(how: Augmentation, random: np.random.Generator) -> np.ndarray:
 
 def _scales(how: Augmentation, random: np.random.Generator) -> np.ndarray:
     """The factors for an image's width and height."""
-    zoom, aspect = np.power([how.zoom, how.stretch], random.uniform(-1, 1, 2))
+    zoom = how.zoom ** random.uniform(-1, 1)
+    # What is switched off draws no number, or a stored run would go on with other samples than it would have.
+    aspect = how.stretch ** random.uniform(-1, 1) if how.stretch != 1 else 1
     return zoom * np.sqrt([aspect, 1 / aspect])
 
 

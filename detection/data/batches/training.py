@@ -154,12 +154,13 @@ class TrainingBatches:
     def _draw(self, step: int, row: int) -> _Draw:
         position = step * self.batch_size + row
         random = np.random.default_rng([self.seed, 1, position])
-        is_mosaic = random.random() < self.augmentation.mosaic_share
-        is_mixup = random.random() < self.augmentation.mixup_share * self.regularization(step)
-        if not (self._mosaic and step < self.augment_until_step):
-            is_mosaic = is_mixup = False
-        parts = [self._index_at(position), *self._partners(3 if is_mosaic else 0, position, random)]
-        return _Draw(parts, self._partners(1 if is_mixup else 0, position, random), random)
+        parts, overlay, mixup_share = [self._index_at(position)], [], self.augmentation.mixup_share
+        may_mix = self._mosaic and step < self.augment_until_step
+        if random.random() < self.augmentation.mosaic_share and may_mix:
+            parts += self._partners(3, position, random)
+        if mixup_share and random.random() < mixup_share * self.regularization(step) and may_mix:
+            overlay = self._partners(1, position, random)
+        return _Draw(parts, overlay, random)
 
     def _partners(self, count: int, position: int, random: np.random.Generator) -> list[int]:
         if self._mixes_recent and position >= _RECENT:
