@@ -28,8 +28,8 @@ DATASETS = {
     "chess": "coco",
 }
 PEER, PLAIN = "YOLO11n", "plain"  # the second is the command with no option but the time
-# By recipe: how many layers stay frozen, and the image size.
-_PEER_RECIPES = {PEER: (10, 320), f"{PEER}-unfrozen": (0, 320), f"{PEER}-640": (10, 640)}
+# By recipe: how many layers stay frozen, the image size, and the share of mosaics.
+_PEER_RECIPES = {PEER: (10, 320, 0), f"{PEER}-640": (10, 640, 0), f"{PEER}-long": (0, 320, 1)}
 RESULT_FILE = "result.json"
 SCRIPTS = Path(__file__).parent / "peer_trainers"
 _FEW_VALIDATION_IMAGES = 20  # whoever has few labels has few for validation too
@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--per-class", type=int, help="train on only so many images of each class")
     present = [name for name in DATASETS if (DATA / name).exists()]
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=present)
-    parser.add_argument("--trainers", nargs="+", default=[*_PEER_RECIPES, PLAIN, "fast", "balanced"])
+    parser.add_argument("--trainers", nargs="+", default=[PEER, f"{PEER}-640", PLAIN, "fast", "balanced"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--environment", type=Path, help="the peer's virtual environment (default: in FOLDER)")
     given = parser.parse_args()

@@ -1,4 +1,6 @@
-"""Fine-tunes Ultralytics' YOLO11n for a given time: yolo.py WEIGHTS DATA FOLDER SECONDS SEED FROZEN SIZE BEGAN
+"""Fine-tunes Ultralytics' YOLO11n for a given time.
+
+python yolo.py WEIGHTS DATA FOLDER SECONDS SEED FROZEN SIZE MOSAIC BEGAN
 
 It runs in the peer's own environment, on a dataset in YOLO's layout. FROZEN is how many of its first layers stay as
 they are, and BEGAN is `time.time()` before the process started.
@@ -17,7 +19,7 @@ import torch
 _CORES = len(os.sched_getaffinity(0))
 # For a short run. By default it updates once in 64 images, and warms up for three epochs.
 _RECIPE = {"batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 7e-4, "warmup_epochs": 0, "warmup_bias_lr": 0}
-_RECIPE |= {"mosaic": 0, "cache": "ram", "val": False}
+_RECIPE |= {"cache": "ram", "val": False}
 
 
 def stay_offline(settings: Path) -> None:
@@ -40,9 +42,7 @@ def coco_trained_checkpoint(weights: Path, folder: Path) -> Path:
     return path
 
 
-def train(
-    weights: Path, data: Path, folder: Path, seconds: float, seed: int, frozen: int, size: int, began: float
-) -> float:
+def train(weights: Path, data: Path, folder: Path, seconds: float, options: dict, began: float) -> float:
     """Return the seconds from `began` to the last step. Its validation and saving after that are not counted."""
     from ultralytics import YOLO
 
@@ -56,8 +56,7 @@ def train(
     model.add_callback("on_pretrain_routine_end", start)
     model.add_callback("on_train_batch_end", lambda trainer: step_ends.append(time.time()))
     place = {"data": data / "data.yaml", "project": folder, "name": "run", "exist_ok": True}
-    options = {"imgsz": size, "time": seconds / 3600, "seed": seed, "freeze": frozen}
-    model.train(device="cpu", amp=False, plots=False, **options, **place, **_RECIPE)
+    model.train(device="cpu", amp=False, plots=False, time=seconds / 3600, **options, **place, **_RECIPE)
     return step_ends[-1] - began
 
 
@@ -83,7 +82,8 @@ def write_detections(data: Path, folder: Path, size: int) -> None:
 if __name__ == "__main__":
     weights, data, folder = map(Path, sys.argv[1:4])
     stay_offline(folder / "settings")
-    seed, frozen, size = map(int, sys.argv[5:8])
-    seconds = train(weights, data, folder, float(sys.argv[4]), seed, frozen, size, float(sys.argv[8]))
+    seed, frozen, size, mosaic = map(int, sys.argv[5:9])
+    options = {"seed": seed, "freeze": frozen, "imgsz": size, "mosaic": mosaic}
+    seconds = train(weights, data, folder, float(sys.argv[4]), options, float(sys.argv[9]))
     write_detections(data, folder, size)
     (folder / "seconds.txt").write_text(str(seconds))
