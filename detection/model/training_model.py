@@ -41,8 +41,7 @@ class TrainingModel(CardedModel):
         """
         images, *masks = keras.tree.flatten(inputs)
         training = bool(training) and not self.fixed_statistics
-        dropout = {"channel_masks": masks} if masks else {}  # the flat graph of an older snapshot takes none
-        return self.network(ops.cast(images, "float32"), training=training, **dropout)
+        return self.network(ops.cast(images, "float32"), training=training, channel_masks=masks)
 
     def detection_losses(self, outputs: dict[str, Any], targets: dict[str, Any]) -> dict[str, Any]:
         return self.network.head.detection_losses(outputs, targets)

@@ -26,6 +26,9 @@ class FlatTrainingModel(TrainingModel):
         detector = _split(network)
         self.as_detector = lambda: detector  # a function, since Keras would look for an attribute's weights in the file
 
+    def call(self, inputs: Any, training: bool | None = None) -> dict[str, Any]:
+        return self.network(keras.ops.cast(inputs, "float32"), training=training)  # a flat graph takes no masks
+
     def detection_losses(self, outputs: dict[str, Any], targets: dict[str, Any]) -> dict[str, Any]:
         return self.as_detector().head.detection_losses(outputs, targets)
 

@@ -196,7 +196,7 @@ class Trainer:
         fitted, progress = self._fitted, self.schedule.progress(self.state)
         self._learning_rate.follow(self.schedule.learning_rate(self.state))
         if self.config.time_limit and progress:
-            self._batches.augment_until_step = 0 if self._wants_plain_images(progress) else self.plan.augment_until_step
+            self.plan.training_batches.keeps_plain = self._wants_plain_images(progress)
         # A small batch's own statistics stray too far from the moving ones, which prediction uses.
         if (
             self.config.batch_size <= _SMALL_BATCH
@@ -213,9 +213,9 @@ class Trainer:
 
         Images as they are in use can lift mAP by several points, so it does not stop without having tried them.
         """
-        passes = self.state.step / self._batches.steps_per_pass / progress  # only now does it know how many it has
+        passes_so_far = self.state.step / self.plan.training_batches.steps_per_pass
         is_losing_patience = 0 < self.stopping.patience - _PLAIN_EVALUATIONS <= self.stopping.wait
-        return is_losing_patience or progress >= self.plan.augmentation.augmented_share(passes)
+        return is_losing_patience or progress >= self.plan.augmentation.augmented_share(passes_so_far / progress)
 
     def _after_step(self, batch: int, logs: Logs) -> None:
         fitted, state, stats, count = self._fitted, self.state, self.state.epoch_stats, self.config.steps_per_execution

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 from boxwright import Generator, InputError, make_dataset
+from detection.data.batches.augment import Augmentation
+from detection.data.batches.training import TrainingBatches
+from detection.utils.boxes import Size
 from helpers import noise
 
 
@@ -28,6 +31,19 @@ def test_the_function_sees_the_original_and_decides_the_targets(dataset):
     assert set(targets["labels"].ravel()) == {0, -1}
     assert targets["ignored"].any()
     assert dataset.split("train")[0].load_image().any()
+
+
+def test_each_image_of_a_mixed_sample_has_random_numbers_of_its_own(dataset):
+    drawn = []
+
+    def note(image, boxes, labels, rng):
+        drawn.append(rng.random())
+        return image, boxes, labels
+
+    options = {"augmentation": Augmentation(mosaic_share=1, mixup_share=1), "mosaic": True, "own_augment": note}
+    options |= {"batch_size": 1, "seed": 0, "class_names": dataset.class_names}
+    TrainingBatches(dataset.split("train"), Size(64, 64), **options).batch(100)
+    assert len(set(drawn)) == 5
 
 
 def test_its_random_numbers_follow_the_seed_and_the_step(dataset):

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from boxwright import build_models, load_dataset
-from detection.config.options import ModelOptions
+from detection.config.options import ModelOptions, StoredOptions
 from detection.data.batches.augment import FEW_SHOT_AUGMENTATION, Augmentation
 from detection.data.batches.training import TrainingBatches
 from detection.model.necks import build_neck
 from detection.training.loop.dropout import ChannelDropout
+from detection.training.planning.plan import _choose_augmentation
 from detection.utils.boxes import Size
 
 
@@ -29,6 +30,14 @@ def test_dropout_grows_with_the_passes_is_stronger_for_few_images_and_keeps_the_
     kept = masks[1] > 0
     np.testing.assert_allclose(masks[1], kept / kept_share, rtol=1e-6)
     assert kept.mean() == pytest.approx(kept_share, abs=0.02)  # four standard errors of 10,000 draws
+
+
+@pytest.mark.parametrize(
+    ("images", "is_frozen", "is_few_shot"), [(99, True, True), (100, True, False), (9, False, False)]
+)
+def test_only_a_frozen_backbone_with_few_images_gets_the_few_shot_recipe(images, is_frozen, is_few_shot):
+    chosen = _choose_augmentation(StoredOptions(freeze_backbone=is_frozen), images)
+    assert chosen == (FEW_SHOT_AUGMENTATION if is_few_shot else Augmentation())
 
 
 def test_each_sample_has_a_mask_of_its_own_whichever_worker_or_restart_draws_it(shapes):

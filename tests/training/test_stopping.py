@@ -46,7 +46,7 @@ def test_a_timed_run_tries_plain_images_before_its_patience_ends(shapes):
     class Spy(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs):
             logs["score"] = scores[epoch]
-            is_augmented.append(plan.training_batches.augment_until_step > 0)
+            is_augmented.append(not plan.training_batches.is_plain(epoch))
 
     options = {"time_limit": 600, "steps_per_epoch": 1, "patience": 4, "monitor": "score", "schedule": "step"}
     plan = plan_of(TINY | {"format": "voc", "data": shapes, "epochs": 1000} | options, callbacks=[Spy()])

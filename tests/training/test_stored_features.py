@@ -169,6 +169,12 @@ def test_a_users_callback_sees_the_model_on_images_and_can_stop_the_run(shapes):
     assert (seen, run.epochs_run, last_state(run)["position"]["stored_views"]) == ([4], 1, 8)
 
 
+@pytest.mark.parametrize(("images", "views"), [(10, 50), (25, 20), (600, 16)])
+def test_few_images_get_more_views_each(images, views):
+    config = Mock(views=None, freeze_backbone=True, epochs=None, steps_per_epoch=200, batch_size=4)
+    assert _views_for_each_image(Mock(config=config, strategy=Mock(on_gpu=False, replicas=1)), images) == views
+
+
 @pytest.mark.parametrize("images", [800, 799])
 def test_a_last_batch_that_is_not_full_costs_no_further_view_of_every_image(images):
     config = Mock(views=None, freeze_backbone=True, epochs=12, steps_per_epoch=200, batch_size=4)

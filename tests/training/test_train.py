@@ -122,7 +122,7 @@ def test_a_timed_run_ends_decayed_and_evaluated(shapes):
     steps = []
 
     def note_whether_augmented(batch, logs):
-        steps.append(plan.training_batches.augment_until_step > 0)
+        steps.append(not plan.training_batches.is_plain(len(steps)))
 
     tick = keras.callbacks.LambdaCallback(on_train_batch_begin=note_whether_augmented)
     options = {"time_limit": 0.5, "steps_per_epoch": 7, "eval_every": 9, "snapshots": False}

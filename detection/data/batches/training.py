@@ -85,8 +85,8 @@ class TrainingBatches:
         self.records = records
         self.image_size = image_size
         self.batch_size = batch_size
-        # From this global step on, images have the size and place that they have in use.
-        self.augment_until_step = augment_until_step
+        self._augment_until_step = augment_until_step
+        self.keeps_plain = False  # set by a timed run, which cannot name that step ahead
         self._mosaic = mosaic
         self.seed = seed
         self.augmentation = augmentation
@@ -95,7 +95,9 @@ class TrainingBatches:
         # Every batch has room for the fullest sample possible: no box is dropped, and XLA compiles one shape.
         fullest = max(1, *(len(record.targets) for record in records))
         self._own_augment = own_augment and OwnAugmentation(own_augment, len(class_names), 2 * fullest + 32)
-        most_images = 4 + bool(augmentation.mixup_share) if mosaic else 1
+        most_images = 1
+        if mosaic:
+            most_images = 5 if augmentation.mixup_share else 4
         self.box_slots = (self._own_augment.max_boxes if self._own_augment else fullest) * most_images
         labelled = np.array([record.is_labelled_for(class_names) for record in records], np.uint8)
         self._labelled = None if labelled.all() else labelled
@@ -109,6 +111,10 @@ class TrainingBatches:
     @property
     def steps_per_pass(self) -> int:
         return math.ceil(len(self.indices) / self.batch_size)
+
+    def is_plain(self, step: int) -> bool:
+        """Tell whether the images of a global step are unmixed, and have the size and place that they have in use."""
+        return self.keeps_plain or step >= self._augment_until_step
 
     def regularization(self, step: int) -> float:
         """Return the strength of mixup and dropout at a global step, from 0 to 1."""
@@ -127,10 +133,10 @@ class TrainingBatches:
 
     def sample(self, step: int, row: int) -> Sample:
         (parts, overlay, random), position = self._draw(step, row), step * self.batch_size + row
-        moves = len(parts) > 1 or step < self.augment_until_step  # a timed run moves the step while threads are here
+        moves = len(parts) > 1 or not self.is_plain(step)  # `keeps_plain` may change while threads are here
         how = self.augmentation if moves else self.augmentation.without_moving()
         sample = self._composed(parts, how, random, position)
-        return mixup(sample, self._composed(overlay, how, random, position)) if overlay else sample
+        return mixup(sample, self._composed(overlay, how, random, position, len(parts))) if overlay else sample
 
     def view(self, number: int) -> Sample:
         """Return one of the views that are worth storing: first each image as it is, then mirrored, then moved."""
@@ -143,8 +149,10 @@ class TrainingBatches:
     def index_of_view(self, number: int) -> int:
         return int(self._order(0)[number % len(self.indices)])
 
-    def _composed(self, indices: list[int], how: Augmentation, random: np.random.Generator, position: int) -> Sample:
-        parts = [self._prepared(index, (position, part)) for part, index in enumerate(indices)]
+    def _composed(
+        self, indices: list[int], how: Augmentation, random: np.random.Generator, position: int, first_part: int = 0
+    ) -> Sample:
+        parts = [self._prepared(index, (position, part)) for part, index in enumerate(indices, first_part)]
         parts = [self._crop(part, how.zoom, random) for part in parts] if self._tile else parts
         return compose(parts, self.image_size, how, random)
 
@@ -155,7 +163,7 @@ class TrainingBatches:
         position = step * self.batch_size + row
         random = np.random.default_rng([self.seed, 1, position])
         parts, overlay, mixup_share = [self._index_at(position)], [], self.augmentation.mixup_share
-        may_mix = self._mosaic and step < self.augment_until_step
+        may_mix = self._mosaic and not self.is_plain(step)
         if random.random() < self.augmentation.mosaic_share and may_mix:
             parts += self._partners(3, position, random)
         if mixup_share and random.random() < mixup_share * self.regularization(step) and may_mix:

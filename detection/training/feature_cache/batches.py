@@ -33,8 +33,7 @@ class FeatureBatches:
         places: Sequence[int] | None = None,
         box_slots: int | None = None,
     ) -> None:
-        self.batch_size, self.steps_per_pass = pixels.batch_size, pixels.steps_per_pass
-        self.augment_until_step = pixels.augment_until_step
+        self.batch_size = pixels.batch_size
         self._pixels, self._store, self._views = pixels, store, views
         self._layout = layout = store.layout
         self._cell = max(layout.strides)  # the pixels in a step that all maps can take
@@ -65,7 +64,7 @@ class FeatureBatches:
         passes, place = divmod(position, len(self._views))
         numbers = [int(self._order(passes)[place])]
         is_mosaic = random.random() < self._pixels.augmentation.mosaic_share
-        if is_mosaic and step < self.augment_until_step and min(self._grid) > 1:
+        if is_mosaic and not self._pixels.is_plain(step) and min(self._grid) > 1:
             numbers += random.integers(len(self._views), size=3).tolist()
         return numbers, random
 

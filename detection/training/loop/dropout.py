@@ -41,8 +41,9 @@ class ChannelDropout:
     def batch(self, step: int, share: slice = slice(None)) -> tuple[tuple[np.ndarray, ...], dict[str, Any]]:
         inputs, targets = self._batches.batch(step, share)
         random, masks = np.random.default_rng([self._pixels.seed, 6, step]), []
+        strength = self._pixels.regularization(step)
         for width, dropped_share in self._widths_and_shares:
-            kept_share = 1 - dropped_share * self._pixels.regularization(step)
+            kept_share = 1 - dropped_share * strength
             is_kept = random.random((self.batch_size, 1, 1, width))[share] < kept_share
             masks.append(is_kept / np.float32(kept_share))
         return (inputs, *masks), targets
