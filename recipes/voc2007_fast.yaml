@@ -3,6 +3,5 @@
 format: voc
 preset: fast
 time_limit: 60
-image_size: 416
 train_split: trainval
 val_fraction: 0.04  # so that the test images choose nothing

@@ -35,6 +35,11 @@ def packaged_start(options: ModelOptions) -> Path | None:
     return file if file in packaged else None
 
 
+def has_own_start(options: ModelOptions) -> bool:
+    """Tell whether this very model was pretrained whole, so that it detects from its first step."""
+    return packaged_start(options) == start_file(options)
+
+
 def photos_of_start(options: ModelOptions) -> tuple[str, ...]:
     """Name the sets of photos that a new model has learnt boxes from."""
     is_own_backbone = options.backbone == "mobilenetv4_small" and _has_coco_weights(options)

@@ -19,7 +19,7 @@ class SnapshotIndex:
     best: str | None = None  # a file's name
     value: float | None = None
     epoch: int | None = None  # from 1
-    recommends_last: bool = False  # whether the run ended, and had too few validation images to choose an epoch by
+    recommends_last: bool = False  # whether the run ended, and its validation images could not choose an epoch
     files: list[str] = field(default_factory=list)  # oldest first; a name is entered before its file is written
 
     @classmethod

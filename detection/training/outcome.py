@@ -14,7 +14,7 @@ class Run:
     folder: Path | None
     best_snapshot: Path | None
     last_snapshot: Path | None  # the final weights, whatever their score
-    recommended_snapshot: Path | None = None  # the best; or the last, where validation is too small to choose by
+    recommended_snapshot: Path | None = None  # the best; or the last, where validation cannot choose
     best_epoch: int | None  # from 1
     epochs_run: int
     mAP: float | None  # of the best epoch

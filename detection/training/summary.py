@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from detection.data.splits.score_names import start_knows_most
 from detection.report.findings import analyze_records
 from detection.snapshots.files import LAST_SNAPSHOT, read_card
 from detection.snapshots.index import SnapshotIndex
@@ -25,7 +26,7 @@ _NOTHING_LEARNT = (
 
 def finish(trainer: Trainer, *, has_trained: bool) -> Run:
     """Write the report, warn of a result that cannot be trusted, and return the outcome."""
-    outcome, images = _outcome(trainer), len(trainer.validation.records)
+    outcome = _outcome(trainer)
     if trainer.folder and (has_trained or not (trainer.folder / REPORT_FILE).exists()):
         outcome = _report(trainer.folder / REPORT_FILE, trainer, outcome)
     if trainer.folder and trainer.config.snapshots and trainer.config.keep is None:
@@ -34,15 +35,23 @@ def finish(trainer: Trainer, *, has_trained: bool) -> Run:
         console.warn(f"The run {outcome.shortfall}. Raise --time-limit, with --resume.")
     elif {row["mAP"] for row in outcome.history if "mAP" in row} == {0}:
         console.warn(_NOTHING_LEARNT)
-    if trainer.evaluation and outcome.last_snapshot and images < ENOUGH_IMAGES:
-        console.warn(
-            f"The validation set, {console.count(images, 'image')}, is too small to choose an epoch by: label "
-            f"{ENOUGH_IMAGES} or more. Until then, the run's folder stands for its final weights, the safer choice."
-        )
+    if trainer.evaluation and outcome.last_snapshot and (flaw := _flaw_of_validation(trainer)):
+        console.warn(f"{flaw} Until then, the run's folder stands for its final weights, the safer choice.")
         if index := SnapshotIndex.read(outcome.last_snapshot.parent):
             replace(index, recommends_last=True).write(outcome.last_snapshot.parent)
         return replace(outcome, recommended_snapshot=outcome.last_snapshot)
     return outcome
+
+
+def _flaw_of_validation(trainer: Trainer) -> str | None:
+    """Say why the validation images cannot choose an epoch, if so."""
+    records = trainer.validation.records
+    if len(records) < ENOUGH_IMAGES:
+        images = console.count(len(records), "image")
+        return f"The validation set, {images}, is too small to choose an epoch by: label {ENOUGH_IMAGES} or more."
+    if start_knows_most(trainer.config, records):
+        return "The pretrained model had learnt the validation images: to choose an epoch, give others."
+    return None
 
 
 def _outcome(trainer: Trainer) -> Run:

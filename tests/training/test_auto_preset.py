@@ -72,6 +72,18 @@ def test_small_objects_get_more_pixels_as_the_time_grows_but_no_more_than_the_ph
     assert choose(500, side=384, objects=20, time_limit=60).config.image_size == "384x384"
 
 
+@pytest.mark.parametrize("preset", ["fast", "auto"])
+def test_fast_spends_a_long_time_on_pixels_unless_it_needs_it_for_the_images(choose, preset):
+    def size(images, minutes, **asked):
+        return choose(
+            images, objects=300, preset=preset, time_limit=minutes, machine=OFFLINE, **asked
+        ).config.image_size
+
+    assert [size(50, minutes) for minutes in (None, 4, 40, 600)] == ["320x320", "320x320", "352x352", "448x448"]
+    assert size(20_000, 40) == size(50, 600, epochs=3) == size(50, 600, image_size=320) == "320x320"
+    assert size(50, 600, side=384) == "384x384"
+
+
 @pytest.mark.parametrize("preset", ["auto", "fast", "balanced", "accurate"])
 @pytest.mark.parametrize("minutes", [0.5, 60, None])
 @pytest.mark.parametrize("side", [1280, 4000])

@@ -59,6 +59,21 @@ def test_a_trained_neck_and_head_learn_at_a_lower_rate_than_new_ones(resolved, o
     assert rates == [7e-4] * 3 + [2e-3] * 3
 
 
+@pytest.mark.parametrize(
+    ("length", "rate"),
+    [
+        ({"time_limit": 4}, 7e-4),
+        ({"time_limit": 37.5}, 2.33e-4),
+        ({"time_limit": 6000}, 1.75e-4),
+        ({"epochs": 10, "steps_per_epoch": 1000}, 3.5e-4),
+        ({"epochs": 10, "steps_per_epoch": 100, "time_limit": 6000}, 7e-4),
+        ({"time_limit": 6000, "fpn": "bifpn"}, 2e-3),
+    ],
+)
+def test_the_longer_a_trained_model_is_fine_tuned_the_lower_its_rate(resolved, length, rate):
+    assert resolved(preset="fast", batch_size=4, **length).lr == rate
+
+
 @pytest.mark.parametrize("preset", ["balanced", "accurate"])
 def test_a_local_copy_of_the_published_weights_gives_the_same_model(resolved, preset):
     usual = resolved(preset=preset)

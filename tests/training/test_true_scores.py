@@ -5,6 +5,7 @@ import os
 import stat
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw
 
 from boxwright import InputError
 from detection.config.options import ModelOptions
+from detection.config.parsing import validate_options
 from detection.config.starts import COCO_TRAINING, OWN_PHOTOS, photos_of_start
 from detection.data.checks.mirroring import are_characters
 from detection.data.splits.score_names import score_name
@@ -20,7 +22,10 @@ from detection.model.training_model import TrainingModel
 from detection.snapshots.files import read_card, save_snapshot
 from detection.training.models import make_network
 from detection.training.planning.machine import Machine
+from detection.training.planning.request import make_request
+from detection.training.planning.resolver import DataFacts, resolve
 from detection.training.storage.folder import write_config
+from detection.training.summary import _flaw_of_validation
 from detection.utils.privacy import cache_folder, copy_photo
 from helpers import TINY, coco_file, noise, plan_of, write, write_image, write_voc
 
@@ -181,3 +186,22 @@ def test_the_cache_and_a_copied_photo_are_as_private_as_the_photos(tmp_path):
     (original := write_image(tmp_path / "private/a.jpg")).parent.chmod(0o700)
     copy_photo(original, copy := tmp_path / "copy.jpg")
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("known", "options", "is_distrusted"),
+    [(11, {"preset": "fast"}, True), (10, {"preset": "fast"}, False), (20, {"backbone": "resnet50"}, False)],
+)
+def test_images_that_the_whole_start_has_learnt_neither_stop_a_run_nor_choose_its_epoch(known, options, is_distrusted):
+    write_photos("data/train", range(4))
+    write_photos("data/val", [9])
+    data = DataFacts.of(plan_for("data").dataset)
+    val = [replace(data.val[0], digest=VOC_000005)] * known + [data.val[0]] * (20 - known)
+
+    def resolved(**more):
+        return resolve(make_request(validate_options(options | more)), data._replace(val=val), Machine()).config
+
+    config = resolved()
+    assert (config.patience > config.epochs) == is_distrusted
+    assert bool(_flaw_of_validation(Mock(config=config, validation=Mock(records=val)))) == is_distrusted
+    assert resolved(patience=2).patience == 2

@@ -30,6 +30,8 @@ _BALANCED_BACKBONE = PRESETS["balanced"].options["backbone"]
 _USUAL_SIDE, _LARGEST_SIDE = 320, 640  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
+# Whatever the objects' size, a run of `fast` with time for more views than these takes a larger input, up to this side.
+_VIEWS_OF_A_LONG_RUN, _SIDE_OF_A_LONG_RUN = 50_000, 448
 _FROZEN_PASSES = 2  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
 _FEWEST_IMAGES = 150  # with fewer, its head's steps and the validation still take as long
 _STORED_BYTES_A_PIXEL = 15  # of a training image: half for its features, half for those of the validation images
@@ -53,31 +55,44 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
         return AutoChoice("accurate", "there is a GPU", _long_side(train, _LARGEST_SIDE))
 
     minutes = options.time_limit or _MINUTES_WITHOUT_LIMIT * max(1, len(train) / _FOR_IMAGES)
-    frozen_pixels = _pixels_for_balanced(options, minutes, len(train), machine)
-    if not (why_fast := _why_not_balanced(options, train, frozen_pixels, machine)):
-        side = _side_for_objects(train, min(frozen_pixels, _storable_pixels(train)), SMALLEST_SIDE)
+    affordable = _pixels_for_balanced(options, minutes, len(train), machine)
+    storable = MOST_STORED_BYTES / _STORED_BYTES_A_PIXEL / max(len(train), 1)
+    if not (why_fast := _why_not_balanced(options, train, affordable, storable, machine)):
+        side = _side_for_objects(train, min(affordable, storable), SMALLEST_SIDE)
         why = "it scores best on a CPU, though --preset fast is ten times as quick in use"
         return AutoChoice("balanced", why, side)
 
     pixels = Budget.of(minutes, len(train), options, machine).pixels(GMACS_OF_THE_REST)
-    side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
+    side = _side_for_objects(train, pixels / _LEAST_PASSES, side_for_time(options, train, machine))
     if side > _USUAL_SIDE and not (options.image_size or options.tile):
-        why_fast += ", and these objects gain from more pixels"
+        why_fast += ", and it gains from more pixels here"
     if options.time_limit or options.tile:
         return AutoChoice("fast", why_fast, side)
     passes = pixels / math.prod(choose_image_size(train, options.image_size or side))
     return AutoChoice("fast", why_fast, side, int(np.clip(passes, FEWEST_EPOCHS, MOST_EPOCHS)))
 
 
-def _why_not_balanced(options: Options, train: Sequence[Record], most_pixels: float, machine: Machine) -> str | None:
+def side_for_time(options: Options, train: Sequence[Record], machine: Machine) -> int:
+    """Return the long side for `fast` on a CPU: the usual one, unless the time limit is long."""
+    if not options.time_limit or options.epochs:
+        return _USUAL_SIDE
+    views = max(_LEAST_PASSES * len(train), _VIEWS_OF_A_LONG_RUN)
+    pixels = Budget.of(options.time_limit, views, options, machine).pixels(GMACS_OF_THE_REST)
+    side = int(np.clip(_side_with(pixels, train), _USUAL_SIDE, _SIDE_OF_A_LONG_RUN))
+    return _long_side(train, side)
+
+
+def _why_not_balanced(
+    options: Options, train: Sequence[Record], affordable_pixels: float, storable_pixels: float, machine: Machine
+) -> str | None:
     fewest_pixels = math.prod(choose_image_size(train, options.image_size, SMALLEST_SIDE))
     if options.tile:
         return "tiles take a larger model too long"
     if options.trainable_stages:
         return "the backbone of balanced is frozen"
-    if fewest_pixels > most_pixels:
+    if fewest_pixels > affordable_pixels:
         return "there is no time for a larger model"
-    if fewest_pixels > _storable_pixels(train):
+    if fewest_pixels > storable_pixels:
         return "balanced could not store the features of so many images"
     if not machine.can_get_weights(_BALANCED_BACKBONE):
         return "the weights of balanced cannot be downloaded"
@@ -90,10 +105,6 @@ def _pixels_for_balanced(options: Options, minutes: float, images: int, machine:
     return budget.pixels(_FROZEN_PASSES * (backbone_spec(_BALANCED_BACKBONE).gmacs or 0))
 
 
-def _storable_pixels(train: Sequence[Record]) -> float:
-    return MOST_STORED_BYTES / _STORED_BYTES_A_PIXEL / max(len(train), 1)
-
-
 def _wanted_scale(train: Sequence[Record]) -> float:
     """Return how many times the usual side the input needs for the median object to be large."""
     sides = box_sides(train, choose_image_size(train, None, _USUAL_SIDE))
@@ -103,9 +114,15 @@ def _wanted_scale(train: Sequence[Record]) -> float:
 def _side_for_objects(train: Sequence[Record], most_pixels: float, at_least: int) -> int:
     """Return the input's long side: the usual one, or more where the objects are small and there is time."""
     usual = choose_image_size(train, None, _USUAL_SIDE)
-    scale = min(max(_wanted_scale(train), 1), math.sqrt(most_pixels / math.prod(usual)))
-    side = int(max(usual) * scale) // SIDE_STEP * SIDE_STEP
+    wanted_pixels = math.prod(usual) * max(_wanted_scale(train), 1) ** 2
+    side = _side_with(min(wanted_pixels, most_pixels), train)
     return _long_side(train, min(max(side, at_least), _LARGEST_SIDE))
+
+
+def _side_with(pixels: float, train: Sequence[Record]) -> int:
+    """Return the long side of an input that has the images' shape, and at most so many pixels."""
+    usual = choose_image_size(train, None, _USUAL_SIDE)
+    return int(max(usual) * math.sqrt(pixels / math.prod(usual))) // SIDE_STEP * SIDE_STEP
 
 
 def _long_side(train: Sequence[Record], at_most: int) -> int:

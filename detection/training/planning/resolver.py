@@ -12,13 +12,14 @@ from detection.backend.hardware import gpu_defaults
 from detection.config.options import OWN_BACKBONE, Config, Options
 from detection.config.parsing import OPTIONS
 from detection.config.presets import AUTO, PRESETS, preset_named
-from detection.config.starts import packaged_start, start_file
+from detection.config.starts import has_own_start
 from detection.data.batches.sizes import choose_image_size, choose_max_detections, choose_sizes
 from detection.data.batches.training import repeated_indices
 from detection.data.checks.advice import SMALL_SIDE, box_sides
 from detection.data.checks.mirroring import are_characters, mirror_images, mirrored_classes
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.sample import SAMPLE_EPOCHS
+from detection.data.splits.score_names import start_knows_most
 from detection.training.planning import auto
 from detection.training.planning.budget import (
     FEWEST_EPOCHS,
@@ -48,10 +49,14 @@ _WANTED_SIDE, _LARGEST_UNTILED_SIDE = 12, 1024  # of the median object at the in
 
 _BASE_RATE, _BASE_BATCH = 2e-3, 4
 _FINE_TUNING_RATE = 7e-4  # at the base rate, a trained neck and head forget much of what they know
+# Weights wander from their start with the root of the steps, so beyond so many, the fine-tuning rate falls by as much.
+_STEPS_AT_WHOLE_RATE, _LEAST_RATE_SHARE = 2500, 0.25
+_STEPS_A_MINUTE = 600  # roughly, whatever the machine: a larger one takes larger batches and models
 _STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
 _FROM_SCRATCH = 3  # times as many epochs
 # While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
 _PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 3, 5
+_ENDLESS_PATIENCE = 10_000
 
 
 class DataFacts(NamedTuple):
@@ -147,6 +152,16 @@ def _choose_a_preset(options: Options, data: DataFacts, machine: Machine) -> Ite
         yield Choice({"epochs": epochs})
 
 
+def _spend_spare_time_on_pixels(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    is_fast = options.preset == "fast" and options.backbone == PRESETS["fast"].options["backbone"]
+    if not (is_fast and machine.is_one_cpu) or options.image_size or options.tile:
+        return
+    usual, side = _longest_side(options, machine), auto.side_for_time(options, data.train, machine)
+    if side > usual:
+        reason = f"There is time for more pixels, so the run takes --image-size {side}. At {usual}, it predicts faster."
+        yield Choice({"image_size": str(side)}, reason)
+
+
 def _validate_in_part(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
     """Score the epochs of a timed run on a fixed part of a large validation split."""
     if not (options.time_limit and options.evaluation):
@@ -156,6 +171,12 @@ def _validate_in_part(options: Options, data: DataFacts, machine: Machine) -> It
     count = max(_LEAST_VALIDATED, min(affordable, _VALIDATED_A_MINUTE * options.time_limit * machine.cores))
     if len(data.val) >= 2 * count:
         yield Choice({"validation_steps": math.ceil(count / options.batch_size)})
+
+
+def _distrust_learnt_validation(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
+    if options.evaluation and start_knows_most(options, data.val):
+        reason = "The pretrained model has learnt the validation images, so their score does not stop the run."
+        yield Choice({"patience": _ENDLESS_PATIENCE}, reason)
 
 
 def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
@@ -204,7 +225,9 @@ _RULES = (
     _avoid_harmful_flip,
     _see_small_objects,
     _choose_a_preset,
+    _spend_spare_time_on_pixels,
     _validate_in_part,
+    _distrust_learnt_validation,
     _afford_the_backbone,
     _reach_every_image,
 )
@@ -230,11 +253,12 @@ def _completed(options: Options, data: DataFacts, machine: Machine, *, is_snapsh
         patience = default_patience(epochs, options.eval_every) if patience is None else patience
     if epochs is not None and options.initial_epoch >= epochs:
         raise InputError(f"--initial-epoch {options.initial_epoch} leaves none of the {epochs} epochs. Raise --epochs.")
+    all_steps = min((epochs or math.inf) * steps, (options.time_limit or math.inf) * _STEPS_A_MINUTE)
     values: dict[str, Any] = {
         "n_stage": len(options.strides),
         "image_size": str(image_size),
         "tile": tile and str(tile),
-        "lr": options.lr or _default_rate(options, is_snapshot=is_snapshot),
+        "lr": options.lr or _default_rate(options, all_steps, is_snapshot=is_snapshot),
         "epochs": epochs,
         "patience": patience,
         "steps_per_epoch": math.ceil(steps / options.steps_per_execution) * options.steps_per_execution,
@@ -250,9 +274,11 @@ def _default_epochs(options: Options, images: int, *, is_sample: bool) -> int:
     return math.ceil(epochs * preset_named(options.preset).length * (_FROM_SCRATCH if options.weights == "none" else 1))
 
 
-def _default_rate(options: Options, *, is_snapshot: bool) -> float:
-    is_trained = is_snapshot or packaged_start(options) == start_file(options)
-    base = _FINE_TUNING_RATE if is_trained else _BASE_RATE
+def _default_rate(options: Options, steps: float, *, is_snapshot: bool) -> float:
+    base = _BASE_RATE
+    if is_snapshot or has_own_start(options):
+        share = math.sqrt(_STEPS_AT_WHOLE_RATE * options.accumulate / steps)
+        base = _FINE_TUNING_RATE * float(np.clip(share, _LEAST_RATE_SHARE, 1))
     batch_size = min(options.batch_size * options.accumulate, 4 * _BASE_BATCH)
     return round(base * math.sqrt(batch_size / _BASE_BATCH), 6)
 
