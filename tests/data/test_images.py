@@ -11,6 +11,8 @@ from helpers import noise
 
 PIXELS = noise(0)
 GREY = np.repeat(PIXELS[..., :1], 3, axis=2)
+INDEXED = Image.fromarray(PIXELS).quantize()
+PALETTE = np.reshape(INDEXED.getpalette(), (-1, 3))
 
 
 def saved(image, kind, **options):
@@ -21,7 +23,7 @@ def saved(image, kind, **options):
 
 JPEG = saved(Image.fromarray(PIXELS), "JPEG", quality=95)
 KINDS = {
-    "palette": (saved(Image.fromarray(PIXELS).quantize(), "PNG"), PIXELS),
+    "palette": (saved(INDEXED, "PNG"), PALETTE[np.asarray(INDEXED)]),
     "alpha": (saved(Image.fromarray(PIXELS).convert("RGBA"), "PNG"), PIXELS),
     "cmyk": (saved(Image.fromarray(PIXELS).convert("CMYK"), "JPEG", quality=95), PIXELS),
     "webp": (saved(Image.fromarray(PIXELS), "WEBP", lossless=True), PIXELS),
