@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import keras
@@ -70,10 +71,24 @@ def _in_onnx_runtime(block: Any) -> Callable[[Any], Any]:
 
     from detection.backend.tf.functions import on_host
 
+    _register_shared_arena()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = core_count()
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the next block has threads of its own
-    options.enable_cpu_mem_arena = False  # or each block would keep its own buffers
+    options.add_session_config_entry("session.use_env_allocators", "1")
     session = onnxruntime.InferenceSession(block.SerializeToString(), options, ["CPUExecutionProvider"])
     # One image at a time, which stays in the CPU's cache and gets int8 ranges of its own.
     return on_host(lambda batch: np.concatenate([session.run(None, {"tokens": each[None]})[0] for each in batch]))
+
+
+@cache
+def _register_shared_arena() -> None:
+    """Let all blocks reuse one set of buffers, where each would keep its own.
+
+    With no arena at all, the system maps fresh pages for every attention matrix, which doubles the time at 608 px.
+    """
+    import onnxruntime
+
+    arena = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = onnxruntime.OrtMemoryInfo("Cpu", arena, 0, onnxruntime.OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
