@@ -6,6 +6,7 @@ Results stay in FOLDER and are not measured twice, so an interrupted benchmark g
 import argparse
 import itertools
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -28,6 +29,7 @@ DATASETS = {
     "chess": "coco",
 }
 PEER, PLAIN = "YOLO11n", "plain"  # the second is the command with no option but the time
+_SIZE = 320  # of the presets
 # By recipe: how many layers stay frozen, the image size, and the share of mosaics.
 _PEER_RECIPES = {PEER: (10, 320, 0), f"{PEER}-640": (10, 640, 0), f"{PEER}-long": (0, 320, 1)}
 RESULT_FILE = "result.json"
@@ -79,10 +81,21 @@ def train_preset(preset: str, name: str, data: Path, folder: Path, seconds: floa
     """A whole run, from the command's start to its exit."""
     options = ["--time-limit", seconds / 60, "--seed", seed]
     if preset != PLAIN:
-        options += ["--preset", preset, "--image-size", 320]
+        options += ["--preset", preset, "--image-size", _SIZE]
     run = boxwright("train", "yolo", data, *options, "--snapshot-path", folder)
     measured = {key: run[key] for key in ("seconds", "megabytes")}
     return {"test": ap_on_test("evaluate", folder, name), **measured}
+
+
+def print_means(aps: dict[str, dict[str, list[float]]]) -> None:
+    """Print each trainer's mean over its seeds. The plain command has any size, so it meets the peer's best recipe."""
+    row("data", "trainer", "mean test AP", "lowest", "highest", f"beside {PEER}")
+    for name, by_trainer in aps.items():
+        means = {trainer: float(np.mean(each)) for trainer, each in by_trainer.items()}
+        for trainer, each in by_trainer.items():
+            rivals = [recipe for recipe, (_, size, _) in _PEER_RECIPES.items() if trainer == PLAIN or size == _SIZE]
+            best_rival = max((means[recipe] for recipe in rivals if recipe in means), default=math.nan)
+            row(name, trainer, means[trainer], min(each), max(each), means[trainer] / best_rival)
 
 
 def main() -> None:
@@ -98,6 +111,7 @@ def main() -> None:
     given = parser.parse_args()
     root, seconds = given.folder.resolve(), 60 * given.minutes
     row("data", "trainer", "seed", "seconds", "test AP", "peak MB")
+    aps: dict[str, dict[str, list[float]]] = {name: {} for name in given.datasets}
     for name, seed, trainer in itertools.product(given.datasets, given.seeds, given.trainers):
         data, folder = root / name / "data", root / name / f"{trainer}_{seed}"
         if not data.exists():
@@ -113,6 +127,8 @@ def main() -> None:
             (folder / RESULT_FILE).write_text(json.dumps(result))
         result = json.loads((folder / RESULT_FILE).read_text())
         row(name, trainer, seed, round(result["seconds"]), result["test"], result.get("megabytes", ""))
+        aps[name].setdefault(trainer, []).append(result["test"])
+    print_means(aps)
 
 
 if __name__ == "__main__":
