@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from detection.data.splits.score_names import start_knows_most
 from detection.report.findings import analyze_records
 from detection.snapshots.files import LAST_SNAPSHOT, read_card
 from detection.snapshots.index import SnapshotIndex
@@ -49,7 +48,7 @@ def _flaw_of_validation(trainer: Trainer) -> str | None:
     if len(records) < ENOUGH_IMAGES:
         images = console.count(len(records), "image")
         return f"The validation set, {images}, is too small to choose an epoch by: label {ENOUGH_IMAGES} or more."
-    if start_knows_most(trainer.config, records):
+    if trainer.plan.start_knows_validation:
         return "The pretrained model had learnt the validation images: to choose an epoch, give others."
     return None
 

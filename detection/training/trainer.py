@@ -69,7 +69,8 @@ class Trainer:
         self.ema = WeightEMA(model.network)
         self._interrupts = Interrupts()
         self.validation = ValidationShard(plan, strategy, self._interrupts)
-        self.schedule = Schedule(self.config, len(self.validation.records) if self.config.evaluation else 0)
+        validation_images = len(self.validation.records) if self.config.evaluation else 0
+        self.schedule = Schedule(self.config, validation_images, trusts_validation=not plan.start_knows_validation)
         self.state = TrainerState(
             run_id=uuid.uuid4().hex, epoch=self.config.initial_epoch, step=self.schedule.first_step
         )

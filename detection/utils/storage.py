@@ -118,6 +118,12 @@ def _publish(draft: Path, path: Path) -> None:
         raise
 
 
+def free_bytes(folder: Path) -> int:
+    """Return the room on the disk of a folder, which need not exist yet."""
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    return shutil.disk_usage(existing).free
+
+
 def flush_folder(folder: Path) -> None:
     """In threads, since a disk commits the files that wait at the same time together."""
     paths = list(_real_paths(folder))

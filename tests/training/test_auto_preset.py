@@ -1,6 +1,8 @@
 """What the plain command chooses."""
 
+import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -42,11 +44,17 @@ def test_fast_is_chosen_for_a_short_time_without_a_look_at_the_network(choose):
 
 @pytest.mark.parametrize("images", [60, 600])
 def test_balanced_is_chosen_where_it_can_be_had_in_time(choose, images):
-    assert choose(images, time_limit=10).config == choose(images, time_limit=10, preset="balanced").config
+    assert choose(images, time_limit=4).config == choose(images, time_limit=4, preset="balanced").config
     assert choose(images, time_limit=0.25).config.preset == "fast"
     config, reasons = choose(images, machine=OFFLINE)
     assert (config.preset, config.weights) == ("fast", "coco")
     assert "cannot be downloaded" in reasons[0]
+
+
+def test_balanced_spends_a_long_time_on_pixels_even_for_large_objects(choose):
+    sizes = [choose(600, objects=300, time_limit=minutes).config.image_size for minutes in (10, 20, 30, 600)]
+    assert sizes == ["320x320", "384x384", "448x448", "448x448"]
+    assert choose(600, side=384, objects=300, time_limit=600).config.image_size == "384x384"
 
 
 def test_a_few_images_leave_the_head_its_time(choose):
@@ -60,6 +68,18 @@ def test_the_features_of_many_images_still_fit_their_store(choose):
     assert choose(30_000, time_limit=600).config.preset == "fast"
 
 
+def test_the_features_fit_the_disk_of_a_run_folder_that_is_yet_to_be_made(choose, monkeypatch, tmp_path):
+    def on_a_disk_with(gigabytes):
+        monkeypatch.setattr(shutil, "disk_usage", {tmp_path: Mock(free=gigabytes * 1e9)}.get)
+        machine = replace(TWO_CORES, free_bytes=Machine.detect("cpu", tmp_path / "runs" / "new").free_bytes)
+        config = choose(800, objects=64, time_limit=60, machine=machine).config
+        return config.preset, config.image_size
+
+    assert on_a_disk_with(100) == ("balanced", "640x640")
+    assert on_a_disk_with(4) == ("balanced", "384x384")
+    assert on_a_disk_with(1)[0] == "fast"
+
+
 def test_a_gpu_gets_accurate(choose):
     machine = Machine(gpu_count=1)
     assert choose(600, machine=machine).config == choose(600, machine=machine, preset="accurate").config
@@ -68,7 +88,7 @@ def test_a_gpu_gets_accurate(choose):
 def test_small_objects_get_more_pixels_as_the_time_grows_but_no_more_than_the_photos_have(choose):
     sizes = [choose(500, objects=40, time_limit=minutes).config.image_size for minutes in (3, 6, 60)]
     assert sizes == ["320x320", "448x448", "640x640"]
-    assert choose(500, objects=200, time_limit=60).config.image_size == "320x320"
+    assert choose(500, objects=200, time_limit=6).config.image_size == "320x320"
     assert choose(500, side=384, objects=20, time_limit=60).config.image_size == "384x384"
 
 

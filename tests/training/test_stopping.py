@@ -24,6 +24,20 @@ def test_the_default_patience_follows_the_length_of_the_run(shapes, options, exp
     assert Schedule(config, 0).patience(position) == expected
 
 
+def test_untrusted_validation_stops_a_run_only_under_a_given_patience():
+    position = TrainerState(run_id="")
+    assert Schedule(config_of(epochs=90), 0, trusts_validation=False).patience(position) > 90
+    assert Schedule(config_of(epochs=90, patience=2), 0, trusts_validation=False).patience(position) == 2
+
+
+@pytest.mark.slow
+def test_a_run_that_stopped_early_goes_on_with_more_epochs(shapes):
+    falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=-epoch))
+    options = TINY | {"steps_per_epoch": 1, "monitor": "score", "snapshot_path": "run", "resume": True}
+    lengths = [train("voc", shapes, epochs=epochs, callbacks=[falling], **options).epochs_run for epochs in (12, 24)]
+    assert lengths == [6, 9]  # the best epoch, and then a patience of 5 or 8
+
+
 def test_a_timed_run_that_ran_out_of_default_patience_goes_on_only_with_more():
     position = TrainerState(run_id="", epoch=30, history=[{"seconds": 10}] * 30)
     position.ended_under = Schedule(config_of(time_limit=10), 0).limits(position)

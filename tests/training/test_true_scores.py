@@ -5,15 +5,14 @@ import os
 import stat
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from boxwright import InputError
+from boxwright import InputError, load, train
 from detection.config.options import ModelOptions
-from detection.config.parsing import validate_options
 from detection.config.starts import COCO_TRAINING, OWN_PHOTOS, photos_of_start
 from detection.data.checks.mirroring import are_characters
 from detection.data.splits.score_names import score_name
@@ -22,10 +21,7 @@ from detection.model.training_model import TrainingModel
 from detection.snapshots.files import read_card, save_snapshot
 from detection.training.models import make_network
 from detection.training.planning.machine import Machine
-from detection.training.planning.request import make_request
-from detection.training.planning.resolver import DataFacts, resolve
 from detection.training.storage.folder import write_config
-from detection.training.summary import _flaw_of_validation
 from detection.utils.privacy import cache_folder, copy_photo
 from helpers import TINY, coco_file, noise, plan_of, write, write_image, write_voc
 
@@ -188,20 +184,28 @@ def test_the_cache_and_a_copied_photo_are_as_private_as_the_photos(tmp_path):
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
 
 
+def write_known_photos(known, monkeypatch):
+    """Write a dataset, and let the starts have learnt so many of its 20 validation images."""
+    write_photos("data/train", range(4))
+    write_photos("data/val", range(10, 30))
+    digests = {record.digest for record in plan_for("data").dataset.splits["val"][:known]}
+    monkeypatch.setattr("detection.config.starts._own_digests", lambda: digests)
+
+
 @pytest.mark.parametrize(
     ("known", "options", "is_distrusted"),
     [(11, {"preset": "fast"}, True), (10, {"preset": "fast"}, False), (20, {"backbone": "resnet50"}, False)],
 )
-def test_images_that_the_whole_start_has_learnt_neither_stop_a_run_nor_choose_its_epoch(known, options, is_distrusted):
-    write_photos("data/train", range(4))
-    write_photos("data/val", [9])
-    data = DataFacts.of(plan_for("data").dataset)
-    val = [replace(data.val[0], digest=VOC_000005)] * known + [data.val[0]] * (20 - known)
+def test_validation_is_distrusted_where_the_whole_start_has_learnt_most(monkeypatch, known, options, is_distrusted):
+    write_known_photos(known, monkeypatch)
+    assert plan_of({"format": "voc", "data": "data"} | options).start_knows_validation == is_distrusted
 
-    def resolved(**more):
-        return resolve(make_request(validate_options(options | more)), data._replace(val=val), Machine()).config
 
-    config = resolved()
-    assert (config.patience > config.epochs) == is_distrusted
-    assert bool(_flaw_of_validation(Mock(config=config, validation=Mock(records=val)))) == is_distrusted
-    assert resolved(patience=2).patience == 2
+@pytest.mark.slow
+def test_learnt_validation_images_neither_stop_a_run_nor_choose_its_epoch(monkeypatch, capsys):
+    write_known_photos(20, monkeypatch)
+    falling = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(mAP=1 / (epoch + 1)))
+    run = train("voc", "data", preset="fast", image_size=64, epochs=9, eval_every=1, callbacks=[falling])
+    assert (run.best_epoch, run.epochs_run) == (1, 9)
+    assert load(run.folder).runtime.path == run.last_snapshot
+    assert "has learnt the validation images" in capsys.readouterr().err

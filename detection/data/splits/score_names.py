@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from detection.config.card import Card
-from detection.config.options import ModelOptions
-from detection.config.starts import OWN_PHOTOS, has_own_start, is_among
+from detection.config.starts import is_among
 from detection.data.dataset import Record
 
 
@@ -26,9 +25,3 @@ def score_name(card: Card | None, records: Sequence[Record], learnt: Collection[
 def pretrained_on(card: Card, records: Sequence[Record]) -> set[Record]:
     """Return those that the model's start had learnt, before any run."""
     return {each for photos in card.pretrained_on for each in records if is_among(photos, each.path or "", each.digest)}
-
-
-def start_knows_most(options: ModelOptions, records: Sequence[Record]) -> bool:
-    """Tell whether a score on these images is highest before any training, so that it cannot choose an epoch."""
-    known = sum(is_among(OWN_PHOTOS, record.path or "", record.digest) for record in records)
-    return known > len(records) / 2 and has_own_start(options)

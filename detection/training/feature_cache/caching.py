@@ -2,10 +2,10 @@
 
 import itertools
 import math
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,12 +16,13 @@ from detection.training.feature_cache.frozen_backbone import FrozenBackbone
 from detection.training.feature_cache.store import ArrayStore, FeatureStore
 from detection.training.feature_cache.validation import FeaturePredictor, StoredValidation
 from detection.training.loop.inputs import Inputs
-from detection.training.planning.budget import MOST_STORED_BYTES
+from detection.training.planning.budget import room_for_features
 from detection.utils import console
 from detection.utils.boxes import PAD_VALUE, Size
 from detection.utils.errors import InputError
 from detection.utils.parallel import map_ahead
 from detection.utils.stopwatch import Stopwatch
+from detection.utils.storage import free_bytes
 
 if TYPE_CHECKING:
     from detection.training.trainer import Trainer
@@ -57,8 +58,8 @@ def cache_features(trainer: "Trainer", pixels: TrainingBatches, held: ExitStack)
             console.say(f"Storing the features of about {views:,} views: {disk_space(views)} until the run ends.")
 
     is_free_to_choose = is_new and config.views is None
-    free = shutil.disk_usage(trainer.folder or tempfile.gettempdir()).free
-    room = min(MOST_STORED_BYTES, free // 2) if is_free_to_choose else free
+    free = free_bytes(trainer.folder or Path(tempfile.gettempdir()))
+    room = int(room_for_features(free)) if is_free_to_choose else free
     fitting = (room - validation_bytes) // store.view_bytes
     if fitting < count and not is_free_to_choose:
         raise InputError(f"The backbone's features take {disk_space(count)}, and do not fit. Free some disk space.")

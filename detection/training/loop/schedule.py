@@ -1,6 +1,7 @@
 """How far a run has come, by its steps or its time, and what follows from that."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import keras
@@ -8,7 +9,6 @@ import numpy as np
 
 from detection.callbacks import scheduler
 from detection.config.options import Config
-from detection.training.planning.resolver import default_patience
 from detection.training.storage.state import TrainerState
 from detection.utils import console
 
@@ -16,13 +16,18 @@ _WARM_UP_SHARE, _LONGEST_WARM_UP = 0.08, 500
 _FINAL_RATE_SHARE = 0.02
 _RATE_SETTERS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
 _CLOSING_SECONDS = 4.0  # for the report and the exit
+# While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
+_PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 3, 5
 
 
 class Schedule:
-    """Reads the learning rate, the patience and the end of a run off its `TrainerState`."""
+    """Reads the learning rate, the patience and the end of a run off its `TrainerState`.
 
-    def __init__(self, config: Config, validation_images: int) -> None:
-        self._config = config
+    Without `trusts_validation`, the run stops early only under a patience that the user gave.
+    """
+
+    def __init__(self, config: Config, validation_images: int, *, trusts_validation: bool = True) -> None:
+        self._config, self._trusts_validation = config, trusts_validation
         self._steps_per_epoch = config.steps_per_epoch
         self._validation_images = validation_images
         self.first_step = config.initial_epoch * self._steps_per_epoch
@@ -31,10 +36,13 @@ class Schedule:
         config = self._config
         if config.patience is not None:
             return config.patience
-        # Only a timed run leaves it open. The first epochs show how many there will be, the same after any restart.
-        seconds = min((row["seconds"] for row in state.history[:2]), default=math.inf)
-        epochs = 60 * (config.time_limit or 0) / max(seconds, 0.01)
-        return default_patience(min(epochs, config.epochs or math.inf), config.eval_every)
+        if not self._trusts_validation:
+            return sys.maxsize
+        epochs = config.epochs or math.inf
+        if config.time_limit:  # the first epochs show how many there will be, the same after any restart
+            seconds = min((row["seconds"] for row in state.history[:2]), default=math.inf)
+            epochs = min(epochs, 60 * config.time_limit / max(seconds, 0.01))
+        return max(_LEAST_PATIENCE, round(_PATIENCE_SHARE * epochs / config.eval_every))
 
     def limits(self, state: TrainerState) -> dict[str, float | None]:
         config = self._config

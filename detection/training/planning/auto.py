@@ -19,10 +19,10 @@ from detection.training.planning.budget import (
     FEWEST_EPOCHS,
     GMACS_OF_THE_REST,
     MOST_EPOCHS,
-    MOST_STORED_BYTES,
     SIDE_STEP,
     SMALLEST_SIDE,
     Budget,
+    room_for_features,
 )
 from detection.training.planning.machine import Machine
 
@@ -30,8 +30,9 @@ _BALANCED_BACKBONE = PRESETS["balanced"].options["backbone"]
 _USUAL_SIDE, _LARGEST_SIDE = 320, 640  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
-# Whatever the objects' size, a run of `fast` with time for more views than these takes a larger input, up to this side.
-_VIEWS_OF_A_LONG_RUN, _SIDE_OF_A_LONG_RUN = 50_000, 448
+# Whatever the objects' size, a long run takes a larger input, up to this side. It is long if it has time for more views
+# than these: in all for `fast`, and stored of each image for `balanced`.
+_SIDE_OF_A_LONG_RUN, _VIEWS_OF_A_LONG_RUN, _STORED_VIEWS_OF_A_LONG_RUN = 448, 50_000, 4
 _FROZEN_PASSES = 2  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
 _FEWEST_IMAGES = 150  # with fewer, its head's steps and the validation still take as long
 _STORED_BYTES_A_PIXEL = 15  # of a training image: half for its features, half for those of the validation images
@@ -56,14 +57,16 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
 
     minutes = options.time_limit or _MINUTES_WITHOUT_LIMIT * max(1, len(train) / _FOR_IMAGES)
     affordable = _pixels_for_balanced(options, minutes, len(train), machine)
-    storable = MOST_STORED_BYTES / _STORED_BYTES_A_PIXEL / max(len(train), 1)
+    storable = room_for_features(machine.free_bytes) / _STORED_BYTES_A_PIXEL / max(len(train), 1)
     if not (why_fast := _why_not_balanced(options, train, affordable, storable, machine)):
-        side = _side_for_objects(train, min(affordable, storable), SMALLEST_SIDE)
+        pixels = min(affordable, storable)
+        long_run_side = min(_side_with(pixels / _STORED_VIEWS_OF_A_LONG_RUN, train), _SIDE_OF_A_LONG_RUN)
+        side = _side_for_objects(train, pixels, at_least=max(long_run_side, SMALLEST_SIDE))
         why = "it scores best on a CPU, though --preset fast is ten times as quick in use"
         return AutoChoice("balanced", why, side)
 
     pixels = Budget.of(minutes, len(train), options, machine).pixels(GMACS_OF_THE_REST)
-    side = _side_for_objects(train, pixels / _LEAST_PASSES, side_for_time(options, train, machine))
+    side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
     if side > _USUAL_SIDE and not (options.image_size or options.tile):
         why_fast += ", and it gains from more pixels here"
     if options.time_limit or options.tile:
@@ -72,14 +75,11 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
     return AutoChoice("fast", why_fast, side, int(np.clip(passes, FEWEST_EPOCHS, MOST_EPOCHS)))
 
 
-def side_for_time(options: Options, train: Sequence[Record], machine: Machine) -> int:
-    """Return the long side for `fast` on a CPU: the usual one, unless the time limit is long."""
-    if not options.time_limit or options.epochs:
-        return _USUAL_SIDE
+def side_for_time(minutes: float, options: Options, train: Sequence[Record], machine: Machine) -> int:
+    """Return the long side that `fast` has the time for on a CPU. Only a long run may get more than the usual one."""
     views = max(_LEAST_PASSES * len(train), _VIEWS_OF_A_LONG_RUN)
-    pixels = Budget.of(options.time_limit, views, options, machine).pixels(GMACS_OF_THE_REST)
-    side = int(np.clip(_side_with(pixels, train), _USUAL_SIDE, _SIDE_OF_A_LONG_RUN))
-    return _long_side(train, side)
+    pixels = Budget.of(minutes, views, options, machine).pixels(GMACS_OF_THE_REST)
+    return _long_side(train, int(np.clip(_side_with(pixels, train), _USUAL_SIDE, _SIDE_OF_A_LONG_RUN)))
 
 
 def _why_not_balanced(
@@ -93,7 +93,7 @@ def _why_not_balanced(
     if fewest_pixels > affordable_pixels:
         return "there is no time for a larger model"
     if fewest_pixels > storable_pixels:
-        return "balanced could not store the features of so many images"
+        return "there is no room on disk for the features that balanced stores"
     if not machine.can_get_weights(_BALANCED_BACKBONE):
         return "the weights of balanced cannot be downloaded"
     return None
@@ -105,16 +105,12 @@ def _pixels_for_balanced(options: Options, minutes: float, images: int, machine:
     return budget.pixels(_FROZEN_PASSES * (backbone_spec(_BALANCED_BACKBONE).gmacs or 0))
 
 
-def _wanted_scale(train: Sequence[Record]) -> float:
-    """Return how many times the usual side the input needs for the median object to be large."""
-    sides = box_sides(train, choose_image_size(train, None, _USUAL_SIDE))
-    return _LARGE_OBJECT / max(float(np.median(sides)), 1) if len(sides) else 1
-
-
 def _side_for_objects(train: Sequence[Record], most_pixels: float, at_least: int) -> int:
-    """Return the input's long side: the usual one, or more where the objects are small and there is time."""
+    """Return the input's long side: the usual one, or more where the median object is small and there is time."""
     usual = choose_image_size(train, None, _USUAL_SIDE)
-    wanted_pixels = math.prod(usual) * max(_wanted_scale(train), 1) ** 2
+    sides = box_sides(train, usual)
+    wanted_scale = _LARGE_OBJECT / max(float(np.median(sides)), 1) if len(sides) else 1
+    wanted_pixels = math.prod(usual) * max(wanted_scale, 1) ** 2
     side = _side_with(min(wanted_pixels, most_pixels), train)
     return _long_side(train, min(max(side, at_least), _LARGEST_SIDE))
 

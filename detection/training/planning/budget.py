@@ -17,7 +17,12 @@ GMACS_OF_THE_REST = 1.0  # a step of the neck, the head, a light backbone and th
 SMALLEST_SIDE, SIDE_STEP = 256, 32
 FEWEST_EPOCHS, MOST_EPOCHS = 12, 50
 
-MOST_STORED_BYTES = 20 * 2**30  # of a frozen backbone's features
+_MOST_STORED_BYTES = 20 * 2**30
+
+
+def room_for_features(free_bytes: float) -> float:
+    """Return how much of the free disk a frozen backbone's features may take unasked."""
+    return min(_MOST_STORED_BYTES, free_bytes / 2)
 
 
 class Budget(NamedTuple):

@@ -1,8 +1,10 @@
 """What the resolver needs to know of the machine."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from backbones.catalog import can_get_weights
 from detection.backend.cluster import Worker
@@ -10,6 +12,7 @@ from detection.backend.hardware import Gpu, cpu_has_bfloat16, nvidia_gpus, why_g
 from detection.backend.startup import backend_name, start_backend
 from detection.utils import console
 from detection.utils.parallel import core_count
+from detection.utils.storage import free_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,7 @@ class Machine:
     worker: Worker = field(default_factory=Worker)
     cores: int = 1
     has_bfloat16: bool = False  # whether the CPU multiplies it, and the backend can make use of that
+    free_bytes: float = math.inf  # on the disk of the run's folder
     gpu_count: int = 0  # of those in use
     nvidia_gpus: tuple[Gpu, ...] = ()  # all that the driver reports. With none, a GPU in use is Apple's
     can_get_weights: Callable[[str], bool] = lambda backbone: True  # a function, since it may ask the network
@@ -28,7 +32,7 @@ class Machine:
         return not self.gpu_count and self.worker.world_size == 1
 
     @classmethod
-    def detect(cls, devices: str) -> "Machine":
+    def detect(cls, devices: str, folder: Path | None = None) -> "Machine":
         """Look at this machine. Only where it may have a GPU for `devices` does that start the backend."""
         cards = [] if devices == "cpu" else nvidia_gpus()
         may_be_apple = devices != "cpu" and sys.platform == "darwin" and backend_name() == "torch"
@@ -40,6 +44,7 @@ class Machine:
             worker=Worker.from_environment(),
             cores=core_count(),
             has_bfloat16=backend_name() == "tensorflow" and cpu_has_bfloat16(),
+            free_bytes=free_bytes(folder or Path.cwd()),
             gpu_count=gpu_count,
             nvidia_gpus=tuple(cards),
             can_get_weights=can_get_weights,

@@ -16,7 +16,7 @@ from detection.config.card import Card, ImageKey
 from detection.config.options import OWN_BACKBONE, Config, StoredOptions
 from detection.config.parsing import exact_size
 from detection.config.presets import AUTO, preset_named
-from detection.config.starts import photos_of_start
+from detection.config.starts import has_own_start, photos_of_start
 from detection.data.bands import PIXEL_RULE
 from detection.data.batches.augment import FEW_SHOT_AUGMENTATION, FEW_SHOT_IMAGES, STRONG_AUGMENTATION, Augmentation
 from detection.data.batches.training import TrainingBatches, repeated_indices
@@ -25,7 +25,7 @@ from detection.data.dataset import Dataset, target_counts
 from detection.data.problems import summarize
 from detection.data.splits.additions import describe_unlisted
 from detection.data.splits.loading import describe, load_for_training
-from detection.data.splits.score_names import score_name
+from detection.data.splits.score_names import pretrained_on, score_name
 from detection.training.planning import refusals
 from detection.training.planning.machine import Machine, start_on_devices
 from detection.training.planning.request import Request, make_request, resumed_request
@@ -69,6 +69,13 @@ class Plan:
     @cached_property
     def score_name(self) -> str:
         return score_name(self.card, self.dataset.splits["val"])
+
+    @cached_property
+    def start_knows_validation(self) -> bool:
+        """Whether the validation score is highest before any training, so that it cannot choose an epoch."""
+        records = self.dataset.splits["val"]
+        knows_most = len(pretrained_on(self.card, records)) > len(records) / 2
+        return self.config.evaluation and knows_most and has_own_start(self.config)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -124,7 +131,7 @@ def make_plan(
         refusals.refuse_trainable_stages(request.options)
     if not (request.options.evaluation or request.options.val_loss or "val_fraction" in request.fixed):
         request = replace(request, options=replace(request.options, val_fraction=0))
-    machine = machine or Machine.detect(request.options.devices)
+    machine = machine or Machine.detect(request.options.devices, folder)
 
     teaching = None
     if request.options.teacher:
@@ -255,6 +262,8 @@ def _describe(plan: Plan, reasons: Sequence[str]) -> None:
         console.say(describe(dataset))
     for line in filter(None, [*reasons, describe_unlisted(dataset, but_for=plan.card.kept_classes)]):
         console.say(line)
+    if plan.start_knows_validation and config.patience is None:
+        console.say("The pretrained model has learnt the validation images, so their score does not stop the run.")
     if kept := plan.card.kept_classes:
         console.warn(
             f"There is no box of {console.some(kept, 12)}, which the earlier model knows. These are not taught as "

@@ -19,7 +19,6 @@ from detection.data.checks.advice import SMALL_SIDE, box_sides
 from detection.data.checks.mirroring import are_characters, mirror_images, mirrored_classes
 from detection.data.dataset import Dataset, Record
 from detection.data.formats.sample import SAMPLE_EPOCHS
-from detection.data.splits.score_names import start_knows_most
 from detection.training.planning import auto
 from detection.training.planning.budget import (
     FEWEST_EPOCHS,
@@ -54,9 +53,6 @@ _STEPS_AT_WHOLE_RATE, _LEAST_RATE_SHARE = 2500, 0.25
 _STEPS_A_MINUTE = 600  # roughly, whatever the machine: a larger one takes larger batches and models
 _STEPS_TO_TAKE = 1000  # a small dataset gets more epochs, up to this many steps of 4 to 16 images
 _FROM_SCRATCH = 3  # times as many epochs
-# While the rate is high, mAP wanders for a time that grows with the run; the decay then lifts it.
-_PATIENCE_SHARE, _LEAST_PATIENCE = 1 / 3, 5
-_ENDLESS_PATIENCE = 10_000
 
 
 class DataFacts(NamedTuple):
@@ -154,9 +150,10 @@ def _choose_a_preset(options: Options, data: DataFacts, machine: Machine) -> Ite
 
 def _spend_spare_time_on_pixels(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
     is_fast = options.preset == "fast" and options.backbone == PRESETS["fast"].options["backbone"]
-    if not (is_fast and machine.is_one_cpu) or options.image_size or options.tile:
+    if not (is_fast and machine.is_one_cpu and options.time_limit) or options.epochs or options.tile:
         return
-    usual, side = _longest_side(options, machine), auto.side_for_time(options, data.train, machine)
+    usual = max(_canvas(options, data, machine))
+    side = auto.side_for_time(options.time_limit, options, data.train, machine)
     if side > usual:
         reason = f"There is time for more pixels, so the run takes --image-size {side}. At {usual}, it predicts faster."
         yield Choice({"image_size": str(side)}, reason)
@@ -171,12 +168,6 @@ def _validate_in_part(options: Options, data: DataFacts, machine: Machine) -> It
     count = max(_LEAST_VALIDATED, min(affordable, _VALIDATED_A_MINUTE * options.time_limit * machine.cores))
     if len(data.val) >= 2 * count:
         yield Choice({"validation_steps": math.ceil(count / options.batch_size)})
-
-
-def _distrust_learnt_validation(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
-    if options.evaluation and start_knows_most(options, data.val):
-        reason = "The pretrained model has learnt the validation images, so their score does not stop the run."
-        yield Choice({"patience": _ENDLESS_PATIENCE}, reason)
 
 
 def _afford_the_backbone(options: Options, data: DataFacts, machine: Machine) -> Iterator[Choice]:
@@ -227,7 +218,6 @@ _RULES = (
     _choose_a_preset,
     _spend_spare_time_on_pixels,
     _validate_in_part,
-    _distrust_learnt_validation,
     _afford_the_backbone,
     _reach_every_image,
 )
@@ -247,10 +237,9 @@ def _completed(options: Options, data: DataFacts, machine: Machine, *, is_snapsh
     image_size, tile = choose_sizes(data.train, options.image_size, options.tile, _longest_side(options, machine))
     images = max(1, len(repeated_indices(data.train, tile)))
     steps = options.steps_per_epoch or math.ceil(images / options.batch_size)
-    epochs, patience = options.epochs, options.patience
+    epochs = options.epochs
     if options.time_limit is None:
         epochs = epochs or _default_epochs(options, images, is_sample=data.is_on_disk and not options.data)
-        patience = default_patience(epochs, options.eval_every) if patience is None else patience
     if epochs is not None and options.initial_epoch >= epochs:
         raise InputError(f"--initial-epoch {options.initial_epoch} leaves none of the {epochs} epochs. Raise --epochs.")
     all_steps = min((epochs or math.inf) * steps, (options.time_limit or math.inf) * _STEPS_A_MINUTE)
@@ -260,7 +249,6 @@ def _completed(options: Options, data: DataFacts, machine: Machine, *, is_snapsh
         "tile": tile and str(tile),
         "lr": options.lr or _default_rate(options, all_steps, is_snapshot=is_snapshot),
         "epochs": epochs,
-        "patience": patience,
         "steps_per_epoch": math.ceil(steps / options.steps_per_execution) * options.steps_per_execution,
         "protocol": options.protocol or data.protocol,
         "max_detections": options.max_detections or choose_max_detections(data.records),
@@ -281,7 +269,3 @@ def _default_rate(options: Options, steps: float, *, is_snapshot: bool) -> float
         base = _FINE_TUNING_RATE * float(np.clip(share, _LEAST_RATE_SHARE, 1))
     batch_size = min(options.batch_size * options.accumulate, 4 * _BASE_BATCH)
     return round(base * math.sqrt(batch_size / _BASE_BATCH), 6)
-
-
-def default_patience(epochs: float, eval_every: int) -> int:
-    return max(_LEAST_PATIENCE, round(_PATIENCE_SHARE * epochs / eval_every))
