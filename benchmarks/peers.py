@@ -31,7 +31,13 @@ DATASETS = {
 PEER, PLAIN = "YOLO11n", "plain"  # the second is the command with no option but the time
 _SIZE = 320  # of the presets
 # By recipe: how many layers stay frozen, the image size, and the share of mosaics.
-_PEER_RECIPES = {PEER: (10, 320, 0), f"{PEER}-640": (10, 640, 0), f"{PEER}-long": (0, 320, 1)}
+_PEER_RECIPES = {
+    PEER: (10, 320, 0),
+    f"{PEER}-640": (10, 640, 0),
+    f"{PEER}-mosaic": (10, 320, 1),
+    f"{PEER}-640-mosaic": (10, 640, 1),
+    f"{PEER}-unfrozen": (0, 320, 1),
+}
 RESULT_FILE = "result.json"
 SCRIPTS = Path(__file__).parent / "peer_trainers"
 _FEW_VALIDATION_IMAGES = 20  # whoever has few labels has few for validation too
