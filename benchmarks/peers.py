@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from common import DATA, boxwright, row
@@ -30,13 +31,20 @@ DATASETS = {
 }
 PEER, PLAIN = "YOLO11n", "plain"  # the second is the command with no option but the time
 _SIZE = 320  # of the presets
-# By recipe: how many layers stay frozen, the image size, and the share of mosaics.
-_PEER_RECIPES = {
-    PEER: (10, 320, 0),
-    f"{PEER}-640": (10, 640, 0),
-    f"{PEER}-mosaic": (10, 320, 1),
-    f"{PEER}-640-mosaic": (10, 640, 1),
-    f"{PEER}-unfrozen": (0, 320, 1),
+
+
+class PeerRecipe(NamedTuple):
+    frozen_layers: int = 10
+    size: int = _SIZE
+    mosaic_share: int = 0
+
+
+PEER_RECIPES = {
+    PEER: PeerRecipe(),
+    f"{PEER}-640": PeerRecipe(size=640),
+    f"{PEER}-mosaic": PeerRecipe(mosaic_share=1),
+    f"{PEER}-640-mosaic": PeerRecipe(size=640, mosaic_share=1),
+    f"{PEER}-unfrozen": PeerRecipe(frozen_layers=0, mosaic_share=1),
 }
 RESULT_FILE = "result.json"
 SCRIPTS = Path(__file__).parent / "peer_trainers"
@@ -75,7 +83,7 @@ def ap_on_test(verb: str, subject: Path, name: str) -> float:
 def train_peer(name: str, data: Path, folder: Path, seconds: float, seed: int, recipe: str, python: Path) -> dict:
     environment = os.environ | {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
     with (folder / "log.txt").open("w") as log:
-        words = [python, SCRIPTS / "yolo.py", _PEER_WEIGHTS, data, folder, seconds, seed, *_PEER_RECIPES[recipe]]
+        words = [python, SCRIPTS / "yolo.py", _PEER_WEIGHTS, data, folder, seconds, seed, *PEER_RECIPES[recipe]]
         subprocess.run([*map(str, words), str(time.time())], stdout=log, stderr=log, env=environment, check=True)
     return {
         "test": ap_on_test("score", folder / "test.json", name),
@@ -99,8 +107,8 @@ def print_means(aps: dict[str, dict[str, list[float]]]) -> None:
     for name, by_trainer in aps.items():
         means = {trainer: float(np.mean(each)) for trainer, each in by_trainer.items()}
         for trainer, each in by_trainer.items():
-            rivals = [recipe for recipe, (_, size, _) in _PEER_RECIPES.items() if trainer == PLAIN or size == _SIZE]
-            best_rival = max((means[recipe] for recipe in rivals if recipe in means), default=math.nan)
+            rivals = [rival for rival, recipe in PEER_RECIPES.items() if trainer == PLAIN or recipe.size == _SIZE]
+            best_rival = max((means[rival] for rival in rivals if rival in means), default=math.nan)
             row(name, trainer, means[trainer], min(each), max(each), means[trainer] / best_rival)
 
 
@@ -125,7 +133,7 @@ def main() -> None:
         if not (folder / RESULT_FILE).exists():
             shutil.rmtree(folder, ignore_errors=True)  # a run that was cut short cannot be timed
             folder.mkdir()
-            if trainer in _PEER_RECIPES:
+            if trainer in PEER_RECIPES:
                 python = peers_python(given.environment or root / "venv")
                 result = train_peer(name, data, folder, seconds, seed, trainer, python)
             else:
