@@ -30,9 +30,9 @@ _BALANCED_BACKBONE = PRESETS["balanced"].options["backbone"]
 _USUAL_SIDE, _LARGEST_SIDE = 320, 640  # of the input
 _LARGE_OBJECT = 64  # pixels at the input. A smaller median object gains from a larger input
 _LEAST_PASSES = 10  # of `fast`. Beyond these, time is better spent on pixels
-# Whatever the objects' size, a long run takes a larger input, up to this side. It is long if it has time for more views
-# than these: in all for `fast`, and stored of each image for `balanced`.
-_SIDE_OF_A_LONG_RUN, _VIEWS_OF_A_LONG_RUN, _STORED_VIEWS_OF_A_LONG_RUN = 448, 50_000, 4
+_SIDE_OF_A_LONG_RUN = 448  # whatever the objects' size, a run with time to spare takes a larger input, up to this side
+_ENOUGH_VIEWS = 50_000  # beyond so many in all, `fast` has time to spare
+_ENOUGH_STORED_VIEWS = 4  # and `balanced` beyond so many of each image
 _FROZEN_PASSES = 2  # `balanced` needs the time of so many passes of its backbone: half for views, half for the head
 _FEWEST_IMAGES = 150  # with fewer, its head's steps and the validation still take as long
 _STORED_BYTES_A_PIXEL = 15  # of a training image: half for its features, half for those of the validation images
@@ -60,10 +60,9 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
     storable = room_for_features(machine.free_bytes) / _STORED_BYTES_A_PIXEL / max(len(train), 1)
     if not (why_fast := _why_not_balanced(options, train, affordable, storable, machine)):
         pixels = min(affordable, storable)
-        long_run_side = min(_side_with(pixels / _STORED_VIEWS_OF_A_LONG_RUN, train), _SIDE_OF_A_LONG_RUN)
-        side = _side_for_objects(train, pixels, at_least=max(long_run_side, SMALLEST_SIDE))
+        least_side = _side_for_spare_time(pixels / _ENOUGH_STORED_VIEWS, train, at_least=SMALLEST_SIDE)
         why = "it scores best on a CPU, though --preset fast is ten times as quick in use"
-        return AutoChoice("balanced", why, side)
+        return AutoChoice("balanced", why, _side_for_objects(train, pixels, least_side))
 
     pixels = Budget.of(minutes, len(train), options, machine).pixels(GMACS_OF_THE_REST)
     side = _side_for_objects(train, pixels / _LEAST_PASSES, _USUAL_SIDE)
@@ -77,9 +76,9 @@ def choose(options: Options, train: Sequence[Record], machine: Machine) -> AutoC
 
 def side_for_time(minutes: float, options: Options, train: Sequence[Record], machine: Machine) -> int:
     """Return the long side that `fast` has the time for on a CPU. Only a long run may get more than the usual one."""
-    views = max(_LEAST_PASSES * len(train), _VIEWS_OF_A_LONG_RUN)
+    views = max(_LEAST_PASSES * len(train), _ENOUGH_VIEWS)
     pixels = Budget.of(minutes, views, options, machine).pixels(GMACS_OF_THE_REST)
-    return _long_side(train, int(np.clip(_side_with(pixels, train), _USUAL_SIDE, _SIDE_OF_A_LONG_RUN)))
+    return _long_side(train, _side_for_spare_time(pixels, train, at_least=_USUAL_SIDE))
 
 
 def _why_not_balanced(
@@ -113,6 +112,10 @@ def _side_for_objects(train: Sequence[Record], most_pixels: float, at_least: int
     wanted_pixels = math.prod(usual) * max(wanted_scale, 1) ** 2
     side = _side_with(min(wanted_pixels, most_pixels), train)
     return _long_side(train, min(max(side, at_least), _LARGEST_SIDE))
+
+
+def _side_for_spare_time(pixels: float, train: Sequence[Record], at_least: int) -> int:
+    return int(np.clip(_side_with(pixels, train), at_least, _SIDE_OF_A_LONG_RUN))
 
 
 def _side_with(pixels: float, train: Sequence[Record]) -> int:
