@@ -1,7 +1,7 @@
 """The table of backbones. A new one is one file and one row; Keras loads only when one is built."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -32,6 +32,7 @@ class BackboneSpec:
     lr_multiplier: float = 0.015  # low, since pretrained features are easily ruined
     layer_decay: float = 1.0  # each stage learns at this fraction of the next one's rate (Clark et al. 2020)
     channel_dropout: Mapping[int, float] = field(default_factory=dict)  # by stride, the share that a sample loses
+    drops_only_if_frozen: bool = False
     has_attention: bool = False
     gmacs: float | None = None  # billions of multiply-adds at 224x224, where those decide its speed
 
@@ -89,15 +90,22 @@ _EFFICIENTNETS = (
     "2b 3b 5c 7a, 2c 3c 5d 7b, 2c 3c 5d 7b, 2c 3c 5e 7b, 2d 3d 5f 7b, 2e 3e 5g 7c, 2f 3f 5h 7c, 2g 3g 5j 7d"
 )
 
+# Without it, a neck soon knows the stored views of such wide maps by heart.
+_DROPOUT_OF_WIDE_MAPS = {8: 0.1, 16: 0.5, 32: 0.5}
+
 CATALOG = {
     "compact": BackboneSpec(module="backbones.compact"),
     "resnet18": _resnet(18, 2, 2, 2, 2, gmacs=1.8),
     "resnet34": _resnet(34, 3, 4, 6, 3, gmacs=3.7),
-    "resnet50": _resnet(50, 3, 4, 6, 3, gmacs=4.1, coco="facebook/detr-resnet-50"),
+    "resnet50": replace(
+        _resnet(50, 3, 4, 6, 3, gmacs=4.1, coco="facebook/detr-resnet-50"),
+        channel_dropout=_DROPOUT_OF_WIDE_MAPS,
+        drops_only_if_frozen=True,
+    ),
     "resnet101": _resnet(101, 3, 4, 23, 3, gmacs=7.8),
     "resnet152": _resnet(152, 3, 8, 36, 3, gmacs=11.6),
     "dinov2_small": _dinov2(module="backbones.dinov2", strides=(16, 16, 16, 16)),
-    "dinov2_hybrid": _dinov2(module="backbones.dinov2_hybrid", channel_dropout={8: 0.1, 16: 0.5, 32: 0.5}),
+    "dinov2_hybrid": _dinov2(module="backbones.dinov2_hybrid", channel_dropout=_DROPOUT_OF_WIDE_MAPS),
     "mobilenetv4_small": BackboneSpec(
         module="backbones.mobilenetv4",
         stages=tuple(f"mobile_blocks_{end}" for end in ("0_1_conv_relu", "1_1_conv_relu", "2_5_add", "4_0_conv_relu")),

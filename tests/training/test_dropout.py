@@ -11,11 +11,11 @@ from detection.training.planning.plan import _choose_augmentation
 from detection.utils.boxes import Size
 
 
-def with_dropout(shapes, images, backbone="dinov2_hybrid"):
+def with_dropout(shapes, images, backbone="dinov2_hybrid", **more):
     records = load_dataset("voc", shapes).records[:1] * images
     how = FEW_SHOT_AUGMENTATION if images == 10 else Augmentation()
     pixels = TrainingBatches(records, Size(64, 64), batch_size=10, seed=0, augmentation=how)
-    options = ModelOptions(backbone=backbone)
+    options = ModelOptions(backbone=backbone, **more)
     return ChannelDropout(pixels, pixels, build_neck(options, {8: 20, 16: 1000, 32: 30}), options)
 
 
@@ -47,9 +47,12 @@ def test_each_sample_has_a_mask_of_its_own_whichever_worker_or_restart_draws_it(
     assert not np.array_equal(with_dropout(shapes, 10).batch(31)[0][2], whole[2])
 
 
-def test_a_backbone_without_dropout_gets_no_masks(shapes):
-    inputs, _ = with_dropout(shapes, 10, "resnet50").batch(30)
-    assert len(inputs) == 1
+@pytest.mark.parametrize(
+    ("backbone", "is_frozen", "mask_count"), [("compact", True, 0), ("resnet50", False, 0), ("resnet50", True, 3)]
+)
+def test_resnet50_gets_masks_only_while_frozen_and_some_backbones_never(backbone, is_frozen, mask_count, shapes):
+    (_, *masks), _ = with_dropout(shapes, 10, backbone, freeze_backbone=is_frozen).batch(30)
+    assert len(masks) == mask_count
 
 
 def test_the_neck_sees_only_the_channels_that_the_masks_keep(shapes):

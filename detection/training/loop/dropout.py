@@ -21,7 +21,7 @@ class ChannelDropout:
         batches: Those that are trained on.
         pixels: The run's batches of images, which `batches` are or stand for.
         neck: It reads the maps.
-        options: They name the backbone, and give the pyramid's strides.
+        options: They name the backbone, say whether it is frozen, and give the pyramid's strides.
     """
 
     def __init__(
@@ -33,7 +33,8 @@ class ChannelDropout:
     ) -> None:
         self.batch_size, self._batches, self._pixels = batches.batch_size, batches, pixels
         self._widths_and_shares = []
-        if (spec := backbone_spec(options.backbone)).channel_dropout:
+        spec = backbone_spec(options.backbone)
+        if spec.channel_dropout and (options.freeze_backbone or not spec.drops_only_if_frozen):
             for x, stride in zip(neck.inputs, read_strides(options.strides, spec.strides), strict=True):
                 dropped_share = 1 - (1 - spec.channel_dropout.get(stride, 0)) ** pixels.augmentation.dropout_rounds
                 self._widths_and_shares.append((x.shape[-1], dropped_share))
