@@ -1,5 +1,5 @@
 # boxwright train --config recipes/voc2007_resnet50.yaml voc path/to/VOCdevkit/VOC2007
-# 60 minutes on two CPU cores. Its last weights have an mAP of 0.766 on the test images, by voc07.
+# 60 minutes on two CPU cores. docs/benchmarks.md has its score.
 format: voc
 backbone: resnet50
 time_limit: 60
